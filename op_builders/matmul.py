@@ -1,0 +1,29 @@
+"""Matrix products."""
+
+from qnnconv.frontend.builder import OpBuilder, register
+from qnnconv.graph import Tensor
+from qnnconv.graph import functions as fn
+
+
+@register("MatMul")
+class MatMulBuilder(OpBuilder):
+    def build(self, a: Tensor, b: Tensor) -> Tensor:
+        return fn.matmul(a, b)
+
+
+@register("Gemm")
+class GemmBuilder(OpBuilder):
+    def build(
+        self,
+        a: Tensor,
+        b: Tensor,
+        c: Tensor | None = None,
+        *,
+        alpha: float = 1,
+        beta: float = 1,
+        transA: int = 0,
+        transB: int = 0,
+    ) -> Tensor:
+        y = fn.matmul(a.transpose((1, 0)) if transA else a, b.transpose((1, 0)) if transB else b)
+        y = y if alpha == 1 else y * alpha
+        return y if c is None or beta == 0 else y + (c if beta == 1 else c * beta)

@@ -1,0 +1,27 @@
+"""Convert ONNX models to QNN context binaries for Qualcomm's Hexagon NPU."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from qnnconv.version import __version__
+
+if TYPE_CHECKING:
+    from qnnconv.api import check, convert, inspect, ops, run, socs
+    from qnnconv.errors import Obstacle, QnnconvError, SdkError, UnsupportedModel, UsageError
+    from qnnconv.result import Result
+    from qnnconv.sdk.runtime import Session
+
+__all__ = [
+    "Obstacle", "QnnconvError", "Result", "SdkError", "Session", "UnsupportedModel", "UsageError", "__version__",
+    "check", "convert", "inspect", "ops", "run", "socs",
+]  # fmt: skip
+
+# Searched in order on first use, so that importing the package costs nothing.
+_HOMES = ("errors", "api", "result", "sdk.runtime")
+
+
+def __getattr__(name: str) -> Any:
+    for home in _HOMES if name in __all__ else ():
+        if hasattr(module := importlib.import_module(f"qnnconv.{home}"), name):
+            return getattr(module, name)
+    raise AttributeError(f"module 'qnnconv' has no attribute {name!r}")

@@ -1,0 +1,3 @@
+from qnnconv.cli import main
+
+main()

@@ -1,0 +1,61 @@
+"""The commands as functions."""
+
+from typing import TYPE_CHECKING
+
+from qnnconv.chips import SOCS, Soc
+from qnnconv.conversion import convert_with
+from qnnconv.errors import Obstacle, UnsupportedModel
+from qnnconv.files import PathLike
+from qnnconv.options import ModelSource, Options, with_keywords
+
+if TYPE_CHECKING:
+    from qnnconv.arrays import Arrays
+    from qnnconv.graph import Array
+    from qnnconv.sdk.runtime import BinaryInfo
+
+
+def _check(source: ModelSource, options: Options) -> list[Obstacle]:
+    """Every node that stands in the way of a conversion, found without compiling."""
+    from qnnconv.frontend.reader import read_model
+    from qnnconv.pipeline import prepare
+
+    try:
+        prepare(read_model(source), options)
+    except UnsupportedModel as error:
+        return error.obstacles
+    return []
+
+
+convert = with_keywords(convert_with, Options)
+check = with_keywords(_check, Options)
+
+
+def run(
+    binary: PathLike, inputs: "Arrays", *, graph: str | None = None, sdk: PathLike | None = None, verbose: bool = False
+) -> "dict[str, Array]":
+    """Run a context binary once on the HTP, which on x86 is the emulator. `Session` runs one many times."""
+    from qnnconv.arrays import read_arrays
+    from qnnconv.sdk.runtime import Session
+
+    with Session(binary, sdk, verbose) as session:
+        return session.run(read_arrays(inputs), graph)
+
+
+def inspect(binary: PathLike, *, sdk: PathLike | None = None) -> "BinaryInfo":
+    """The chip, SDK version, graphs, inputs and outputs of any context binary."""
+    from qnnconv.sdk.runtime import Session
+
+    with Session(binary, sdk) as session:
+        return session.info
+
+
+def socs() -> list[Soc]:
+    """The chips that can be targeted."""
+    return list(SOCS)
+
+
+def ops() -> dict[str, str]:
+    """The ONNX ops that can be converted, each with its limits."""
+    from qnnconv.frontend.catalogue import supported_ops
+
+    return supported_ops()

@@ -1,0 +1,1 @@
+"""Reading an ONNX model and translating it into a Graph."""

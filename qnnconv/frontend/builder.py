@@ -1,0 +1,83 @@
+"""The base class of op builders, and the registry that finds them."""
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+from qnnconv.errors import QnnconvError, Refusal
+from qnnconv.frontend.proto import pb
+from qnnconv.frontend.reader import NEWEST_OPSET
+from qnnconv.graph import Tensor
+
+if TYPE_CHECKING:
+    from qnnconv.frontend.walk import Scope
+
+ENTRY_POINT_GROUP = "qnnconv.op_builders"
+
+# An ONNX value: a tensor, a sequence, or an absent optional.
+Value: TypeAlias = Tensor | list[Tensor] | None
+
+
+class OpBuilder:
+    """Translates one ONNX op. The first line of a subclass's docstring states its limits to users.
+
+    `build` takes the node's inputs as positional tensors, None where one is left out, and its attributes as
+    keywords. It returns a value, or a tuple with one for each output.
+    """
+
+    build: Callable[..., Any]
+
+    def __init__(self, scope: "Scope", node: "pb.NodeProto", opset: int) -> None:
+        self.scope, self.model, self.node = scope, scope.model, node
+        self.opset = opset  # of the node's own domain
+
+    def require(self, condition: object, reason: str, cure: str = "") -> None:
+        if not condition:
+            raise Refusal(reason, cure)
+
+    def ints(self, given: Tensor | list[int], what: str) -> list[int]:
+        """Numbers that must be known when converting, whether they came as an input or as an attribute."""
+        return [int(number) for number in self.numbers(given, what)]
+
+    def numbers(self, given: Tensor | list[Any], what: str) -> list[Any]:
+        if not isinstance(given, Tensor):
+            return given
+        cure = "If it comes from a model input, fix that with --constant"
+        self.require(given.is_constant, f"its {what} is only known at run time, and the HTP needs it fixed", cure)
+        return given.value.ravel().tolist()
+
+    def wants(self, output: int) -> bool:
+        """Whether the node has this optional output."""
+        return output < len(self.node.output) and bool(self.node.output[output])
+
+    def call(self, op: str, *inputs: Value, outputs: int = 1, **attributes: Any) -> Any:
+        """Build another standard ONNX op, as its newest version defines it."""
+        node = pb.NodeProto(op_type=op, output=["wanted"] * outputs)
+        return builders()["", op](self.scope, node, NEWEST_OPSET).build(*inputs, **attributes)
+
+
+B = TypeVar("B", bound=type[OpBuilder])
+_REGISTRY: dict[tuple[str, str], type[OpBuilder]] = {}
+
+
+def register(*ops: str, domain: str = "") -> Callable[[B], B]:
+    def add(builder: B) -> B:
+        _REGISTRY.update({(domain, op): builder for op in ops})
+        return builder
+
+    return add
+
+
+@functools.cache
+def builders() -> dict[tuple[str, str], type[OpBuilder]]:
+    """Every builder, by domain and op. Ours load first, so that another package's can replace one."""
+    from importlib.metadata import entry_points
+
+    for entry in sorted(
+        entry_points(group=ENTRY_POINT_GROUP), key=lambda each: (each.value != "op_builders", each.name)
+    ):
+        try:
+            entry.load()
+        except Exception as error:
+            raise QnnconvError(f"the op builders in {entry.value!r} do not load: {error!r}") from error
+    return _REGISTRY

@@ -1,0 +1,122 @@
+"""The model's inputs once the user's shapes, dimensions and constants are applied."""
+
+import shlex
+from collections.abc import Iterable
+
+import numpy as np
+
+from qnnconv.arrays import Port
+from qnnconv.errors import QnnconvError, UsageError
+from qnnconv.frontend.proto import pb
+from qnnconv.frontend.weights import element_type
+from qnnconv.graph import Array, DType
+from qnnconv.options import Options
+
+Dims = list[int | str]  # an open dimension is its name, or "" if it has none
+
+
+def fed_inputs(graph: "pb.GraphProto") -> "dict[str, pb.ValueInfoProto]":
+    """The inputs that have no stored value."""
+    stored = {each.name for each in graph.initializer} | {each.values.name for each in graph.sparse_initializer}
+    return {info.name: info for info in graph.input if info.name not in stored}
+
+
+def fix_inputs(graph: "pb.GraphProto", options: Options, used: set[str]) -> tuple[list[Port], dict[str, Array]]:
+    """The run-time inputs, and the values of those made constant. A cut graph keeps only the inputs `used`."""
+    inputs, declared = fed_inputs(graph), {info.name: info for info in graph.input}
+    _require_known("--input-shape", options.input_shapes, list(inputs))
+    _require_known("--constant", options.constants, list(declared))
+    symbols = [dim for info in inputs.values() for dim in _dims(info) or () if isinstance(dim, str) and dim]
+    _require_known("--dim", options.dims, list(dict.fromkeys(symbols)))
+    if (
+        min([*options.dims.values(), *(size for shape in options.input_shapes.values() for size in shape)], default=0)
+        < 0
+    ):
+        raise UsageError("a dimension cannot be negative")
+
+    sizes = _symbol_sizes(inputs, options)
+    shapes = {
+        name: _shape(info, options, sizes)
+        for name, info in declared.items()
+        if name in inputs or name in options.constants
+    }
+    constants = {name: _constant(declared[name], shapes[name], value) for name, value in options.constants.items()}
+    kept = {name: shapes[name] for name in inputs if name not in constants and (name in used or not options.outputs)}
+    _require_fixed(kept)
+    return [
+        Port(name, tuple(map(int, dims or ())), _element_type(inputs[name])) for name, dims in kept.items()
+    ], constants
+
+
+def _require_known(option: str, given: Iterable[str], known: list[str]) -> None:
+    if unknown := sorted(set(given) - set(known)):
+        raise UsageError(f"{option} names {unknown[0]!r}, but the model has only {known[:50]}")
+
+
+def _element_type(info: "pb.ValueInfoProto") -> DType:
+    if not info.type.HasField("tensor_type"):
+        raise QnnconvError(f"input {info.name!r} is not a tensor, and a binary takes only tensors")
+    return element_type(info.type.tensor_type.elem_type)
+
+
+def _dims(info: "pb.ValueInfoProto") -> Dims | None:
+    if not info.type.tensor_type.HasField("shape"):
+        return None
+    dims = info.type.tensor_type.shape.dim
+    return [d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param.strip("?") for d in dims]
+
+
+def _symbol_sizes(inputs: "dict[str, pb.ValueInfoProto]", options: Options) -> dict[str, int]:
+    """A shape given for one input also sizes the dimensions that it shares with others, if it is unanimous."""
+    seen: dict[str, set[int]] = {}
+    for name, shape in options.input_shapes.items():
+        for dim, size in zip(_dims(inputs[name]) or (), shape):
+            if isinstance(dim, str) and dim:
+                seen.setdefault(dim, set()).add(size)
+    return {dim: min(sizes) for dim, sizes in seen.items() if len(sizes) == 1} | dict(options.dims)
+
+
+def _shape(info: "pb.ValueInfoProto", options: Options, sizes: dict[str, int]) -> Dims | None:
+    dims, given = _dims(info), options.input_shapes.get(info.name)
+    if given is None:
+        return dims and [sizes.get(dim, dim) if isinstance(dim, str) else dim for dim in dims]
+    if dims is not None and (
+        len(dims) != len(given) or any(isinstance(a, int) and a != b for a, b in zip(dims, given))
+    ):
+        raise UsageError(f"--input-shape gives {info.name!r} the shape {list(given)}, but the model declares {dims}")
+    return list(given)
+
+
+def _constant(info: "pb.ValueInfoProto", dims: Dims | None, given: object) -> Array:
+    dtype = _element_type(info)
+    try:
+        value = np.asarray(given).astype(dtype)
+        if dtype.kind in "iub" and (value != np.asarray(given)).any():
+            raise ValueError(f"it is not exactly a {dtype}")
+        if dims is None or (
+            value.ndim == len(dims) and all(isinstance(a, str) or a == b for a, b in zip(dims, value.shape))
+        ):
+            return value
+        shape = [dim if isinstance(dim, int) else -1 for dim in dims]
+        return np.full(shape, value.item(), dtype) if value.size == 1 and -1 not in shape else value.reshape(shape)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise UsageError(f"--constant for {info.name!r} does not fit {dtype}{dims}: {error}") from None
+
+
+def _require_fixed(shapes: dict[str, Dims | None]) -> None:
+    open_ = {name: dims for name, dims in shapes.items() if dims is None or any(isinstance(d, str) for d in dims)}
+    if not open_:
+        return
+    pastes: list[str] = []
+    for name, dims in open_.items():
+        symbols = [dim for dim in dims or () if isinstance(dim, str)]
+        if dims is not None and all(symbols) and len(set(symbols)) == len(symbols):
+            pastes += (f"--dim {shlex.quote(f'{symbol}=1')}" for symbol in symbols)
+        else:
+            sizes = ",".join("1" if isinstance(dim, str) else str(dim) for dim in dims or [1])
+            pastes.append(f"--input-shape {shlex.quote(f'{name}={sizes}')}")
+    listed = ", ".join(f"{name!r} {'of any shape' if dims is None else dims}" for name, dims in list(open_.items())[:8])
+    raise QnnconvError(
+        f"a binary has fixed shapes, but these inputs have open dimensions: {listed}.\n"
+        f"Add this, with your sizes in place of the 1s: {' '.join(dict.fromkeys(pastes))}"
+    )

@@ -1,0 +1,91 @@
+"""ONNX's stored tensors as constants that are read only when they are needed."""
+
+import functools
+import math
+from pathlib import Path
+
+import numpy as np
+
+from qnnconv.errors import QnnconvError, Refusal
+from qnnconv.frontend.proto import pb
+from qnnconv.frontend.reader import Model
+from qnnconv.graph import Array, DType, Graph, Tensor
+
+_NUMPY_TYPES = {
+    1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64", 8: "object", 9: "bool",
+    10: "float16", 11: "float64", 12: "uint32", 13: "uint64", 14: "complex64", 15: "complex128",
+}  # fmt: skip
+_LIST_FIELDS = {"float32": "float_data", "float64": "double_data", "int32": "int32_data", "int64": "int64_data"}
+
+
+def element_type(code: int) -> DType:
+    """The numpy type for one of TensorProto's. Strings are `object`."""
+    if code in _NUMPY_TYPES:
+        return np.dtype(_NUMPY_TYPES[code])
+    from onnx.helper import tensor_dtype_to_np_dtype
+
+    try:
+        return tensor_dtype_to_np_dtype(code)
+    except KeyError:
+        raise Refusal(f"element type {code} is unknown") from None
+
+
+def stored_constant(graph: Graph, model: Model, stored: "pb.TensorProto | pb.SparseTensorProto") -> Tensor:
+    shape = tuple(stored.dims)
+    if isinstance(stored, pb.SparseTensorProto):
+        values, indices = (stored_constant(graph, model, part) for part in (stored.values, stored.indices))
+        return graph.lazy_constant(shape, values.dtype, lambda: _dense(shape, values.value, indices.value))
+    dtype = element_type(stored.data_type)
+    place = external_place(model, stored) if stored.data_location == pb.TensorProto.EXTERNAL else None
+    constant = graph.lazy_constant(shape, dtype, functools.partial(_read, stored, dtype, place))
+    return constant if callable(constant.content) else graph.constant(constant.value, dtype)
+
+
+def external_place(model: Model, stored: "pb.TensorProto") -> tuple[Path, int, int]:
+    """The file, offset and length of a tensor's external data, once they are known to be sound."""
+    entries = {entry.key: entry.value for entry in stored.external_data}
+    location, subject = entries.get("location", ""), f"the external data of {stored.name!r}"
+    if model.path is None:
+        raise QnnconvError(f"{subject} is in {location!r}, which only the model's path can locate. Pass the path")
+    file = model.path.parent / location
+    # Model caches keep a model and its data as links into one other folder.
+    homes = (model.path.parent.resolve(), model.path.resolve().parent)
+    if "\0" in location or not any(file.resolve().is_relative_to(home) for home in homes):
+        raise QnnconvError(f"{subject} is in {location!r}, outside the model's folder. Move it beside the model")
+    if not file.is_file():
+        raise QnnconvError(f"{subject} is in {location!r}, which is missing. Copy that file beside the model")
+    if not all(entries.get(key, "0").isdecimal() for key in ("offset", "length")):
+        raise QnnconvError(f"{subject} has a damaged offset or length")
+    size, offset = file.stat().st_size, int(entries.get("offset", 0))
+    unpacked = stored.data_type in _NUMPY_TYPES
+    needed = math.prod(stored.dims) * element_type(stored.data_type).itemsize if unpacked else None
+    length = int(entries.get("length", size - offset if needed is None else needed))
+    if offset + length > size:
+        raise QnnconvError(
+            f"{location!r} is truncated: it has only {size} bytes, and {subject} ends at {offset + length}"
+        )
+    if needed not in (None, length):
+        raise QnnconvError(f"{subject} is damaged: it has {length} bytes where its shape needs {needed}")
+    return file, offset, length
+
+
+def _read(stored: "pb.TensorProto", dtype: DType, place: tuple[Path, int, int] | None) -> Array:
+    raw = np.fromfile(place[0], np.uint8, place[2], offset=place[1]) if place else stored.raw_data
+    try:
+        if len(raw) and stored.data_type in _NUMPY_TYPES:
+            return np.frombuffer(raw, dtype).reshape(tuple(stored.dims))
+        if dtype.name in _LIST_FIELDS:
+            return np.array(getattr(stored, _LIST_FIELDS[dtype.name]), dtype).reshape(tuple(stored.dims))
+        from onnx.numpy_helper import to_array
+
+        return to_array(
+            pb.TensorProto(dims=stored.dims, data_type=stored.data_type, raw_data=bytes(raw)) if place else stored
+        )
+    except ValueError as error:
+        raise QnnconvError(f"the stored tensor {stored.name!r} is damaged: {error}") from None
+
+
+def _dense(shape: tuple[int, ...], values: Array, indices: Array) -> Array:
+    dense = np.zeros(shape, values.dtype)
+    dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), shape)] = values
+    return dense

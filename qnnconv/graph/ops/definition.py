@@ -1,0 +1,64 @@
+"""What the table says about an op."""
+
+from collections.abc import Callable, Mapping, Sequence
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from qnnconv.errors import Refusal
+from qnnconv.graph.types import Array, DType, Shape, working_type
+
+
+class Kind(Enum):
+    ELEMENTWISE = auto()  # operands have one rank and broadcast
+    ROWWISE = auto()  # works along the last axis alone; further inputs are vectors of that length
+    MOVEMENT = auto()  # only copies values
+    REDUCTION = auto()  # shrinks `axes` or `axis` to length 1
+    OTHER = auto()
+
+
+class OpDef(NamedTuple):
+    """`shape` takes the inputs' shapes and `evaluate` their values; both take the op's parameters as keywords."""
+
+    qnn: str | None  # None for an op that lowering writes out
+    kind: Kind
+    shape: Callable[..., Sequence[int]]
+    evaluate: Callable[..., Any]
+    dtype: DType | None = None  # by default the `dtype` parameter, else the type of input `typed_by`
+    typed_by: int = 0
+    qnn_params: Mapping[str, Any] = {}  # sent to the SDK beside the op's own
+    commutative: bool = False
+    folds: bool = True
+
+    def result_type(self, inputs: Sequence[DType], params: Mapping[str, Any]) -> DType:
+        return self.dtype if self.dtype is not None else params.get("dtype", inputs[self.typed_by])
+
+    def run(self, inputs: Sequence[Array], params: Mapping[str, Any], dtype: DType) -> Array:
+        with np.errstate(all="ignore"):
+            return np.asarray(self.evaluate(*inputs, **params)).astype(working_type(dtype), copy=False)
+
+
+OPS: dict[str, OpDef] = {}
+
+
+def same_shape(first: Shape, *_others: Shape, **_params: Any) -> Shape:
+    return first
+
+
+def broadcast_shape(first: Shape, *others: Shape, **_params: Any) -> Shape:
+    if all(other == first for other in others):
+        return first
+    try:
+        return np.broadcast_shapes(first, *others)
+    except ValueError:
+        raise Refusal(f"shapes {' and '.join(str(list(s)) for s in (first, *others))} do not broadcast") from None
+
+
+def resized(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def require(condition: object, reason: str) -> None:
+    if not condition:
+        raise Refusal(reason)

@@ -1,0 +1,55 @@
+"""Everything that a user can choose about a conversion. The command line, the API and manifests share these names."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeAlias, TypeVar
+
+from qnnconv.chips import DEFAULT_SOC
+from qnnconv.files import PathLike
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+    from onnx import ModelProto
+
+    from qnnconv.arrays import Arrays
+
+ModelSource: TypeAlias = "PathLike | ModelProto"
+DEFAULT_MIN_SNR = 30.0
+
+
+@dataclass(frozen=True)
+class Options:
+    output: PathLike | None = None
+    _: KW_ONLY
+    soc: str = DEFAULT_SOC
+    sdk: PathLike | None = None
+
+    input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    dims: Mapping[str, int] = field(default_factory=dict)
+    constants: Mapping[str, "ArrayLike"] = field(default_factory=dict)
+    outputs: Sequence[str] = ()
+
+    inputs: "Arrays | None" = None
+    verify: bool = False
+    min_snr: float | None = None
+
+    report: PathLike | None = None
+    cache: bool = True
+    verbose: bool = False
+    progress: Callable[[str], None] = lambda stage: None  # told the name of each stage as it starts
+
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def with_keywords(
+    function: Callable[[ModelSource, Options], R], options: Callable[P, Options]
+) -> Callable[Concatenate[ModelSource, P], R]:
+    """Turn f(model, options) into f(model, **options), keeping the keywords' types for editors and type checkers."""
+
+    def call(model: ModelSource, /, *args: P.args, **keywords: P.kwargs) -> R:
+        return function(model, options(*args, **keywords))
+
+    call.__doc__ = function.__doc__
+    return call

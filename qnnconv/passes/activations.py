@@ -1,0 +1,5 @@
+"""Recognising written-out activations."""
+
+from qnnconv.graph.rewrite import Rules
+
+rules = Rules()

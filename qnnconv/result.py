@@ -1,0 +1,21 @@
+"""What a conversion reports."""
+
+from dataclasses import dataclass, field
+
+from qnnconv.arrays import Port
+from qnnconv.sdk.compiler import Estimate
+
+
+@dataclass
+class Result:
+    output: str
+    soc: str
+    sdk_version: str  # the device's runtime must be at least this new
+    size_bytes: int
+    inputs: list[Port]
+    outputs: list[Port]
+    estimate: Estimate | None  # None where the SDK has no estimator for the SoC
+    ops: dict[str, int]  # how many of each the SDK was given
+    rewrites: dict[str, int]  # how often each fired
+    notes: list[str] = field(default_factory=list)  # where the binary's edge differs from the model's, and the like
+    snr_db: dict[str, float] = field(default_factory=dict)  # by output, where it was measured

@@ -1,0 +1,127 @@
+"""Compiling lowered graphs into one context binary."""
+
+import re
+from collections.abc import Mapping
+from typing import IO, NamedTuple
+
+from qnnconv.chips import Soc
+from qnnconv.errors import SdkError, UnsupportedModel
+from qnnconv.graph import Graph, Tensor
+from qnnconv.graph.names import NamePool
+from qnnconv.graph.rewrite import obstacle_at
+from qnnconv.sdk.nodes import describe_node, spare_outputs
+from qnnconv.sdk.process import SdkProcess
+from qnnconv.sdk.tensors import constant_bytes, describe_tensor
+
+_CPU_CURE = "Keep it on the CPU with --cpu-nodes"
+
+
+class Estimate(NamedTuple):
+    """Qualcomm's prediction for one run of a graph, exactly as the SDK gave it."""
+
+    soc: str
+    cycles: int
+    microseconds: int
+    uncosted_ops: int  # ops that the estimator has no cost for, and leaves out
+    read_bytes: int  # inputs and weights, from DDR
+    spill_bytes: int  # intermediate values written to DDR
+    fill_bytes: int  # and read back
+    written_bytes: int  # outputs
+
+
+class Settings(NamedTuple):
+    """How the SDK optimises a graph."""
+
+    level: int = 3
+    finalize_keys: Mapping[str, int] = {}
+    flags: Mapping[int, bool] = {}  # HTP graph options, by their number
+
+
+class Compiler:
+    """One context. For each graph call `submit` and then `finish`; other work can go between the two."""
+
+    def __init__(self, process: SdkProcess, soc: Soc, share_weights: bool = False) -> None:
+        self.process, self.soc = process, soc
+        self._nodes: dict[str, Tensor] = {}
+        process.tell("open_context", soc_model=soc.model, share_weights=share_weights)
+
+    def submit(self, graph: Graph, settings: Settings | None = None) -> None:
+        self.process.tell("context.begin_graph", name=graph.name, **(settings or Settings())._asdict())
+        self._nodes = send_graph(self.process, graph)
+        self.process.ask("context.finalize")
+
+    def finish(self) -> Estimate | None:
+        events = await_finalize(self.process, self._nodes)
+        self._nodes = {}
+        return _estimate(self.soc, events)
+
+    def save(self, sink: IO[bytes]) -> None:
+        self.process.ask("context.binary")
+        self.process.answer(sink)
+
+    def sdk_version(self) -> str:
+        return version_of(self.process.call("build_id"))
+
+
+def version_of(build_id: str) -> str:
+    found = re.search(r"\d+\.\d+\.\d+", build_id)
+    return found[0] if found else build_id
+
+
+def send_graph(process: SdkProcess, graph: Graph) -> dict[str, Tensor]:
+    """Add a lowered graph to the one begun in the child. Returns its ops, by the names that the SDK knows them by."""
+    edges = [*graph.inputs, *graph.outputs]  # created first: the binary lists them in that order
+    pool = NamePool(str(tensor.name) for tensor in edges)
+    names = {tensor: str(tensor.name) for tensor in edges}
+    for tensor, name in names.items():
+        process.tell("context.add_tensor", name=name, **describe_tensor(tensor))
+    nodes = {}
+    for tensor in graph.order():
+        if tensor not in names:
+            names[tensor] = pool.get_unique_name("t")
+            payload = constant_bytes(tensor) if tensor.is_constant else b""
+            process.tell("context.add_tensor", payload, name=names[tensor], **describe_tensor(tensor))
+        if tensor.inputs:
+            spares = {pool.get_unique_name("t"): spare for spare in spare_outputs(tensor)}
+            for name, spare in spares.items():
+                process.tell("context.add_tensor", name=name, **spare)
+            op, params = describe_node(tensor)
+            nodes[name := pool.get_unique_name("op")] = tensor
+            inputs, outputs = [names[x] for x in tensor.inputs], [*spares, names[tensor]]
+            process.tell("context.add_node", name=name, op=op, inputs=inputs, outputs=outputs, params=params)
+    return nodes
+
+
+def await_finalize(process: SdkProcess, nodes: Mapping[str, Tensor]) -> list[tuple[int, int]]:
+    """The profile's events. A failure is traced to the ONNX nodes that the SDK's log names."""
+    try:
+        outcome = process.answer()
+    except SdkError as error:
+        complaints = [
+            line.partition("ERROR")[2].strip(" ]>:") for line in process.log().splitlines() if "ERROR" in line
+        ]
+        blamed = {
+            name: line for line in reversed(complaints) for name in re.findall(r"_*op_\d+", line) if name in nodes
+        }
+        if not blamed:
+            raise SdkError("\n  ".join([str(error), *complaints[:3], "Run with -v for the SDK's own log"])) from None
+        outcome = {"rejected": blamed}
+    if "rejected" in outcome:
+        raise UnsupportedModel(
+            obstacle_at(nodes[name], f"the SDK rejects {_signature(nodes[name])}: {why}", _CPU_CURE)
+            for name, why in outcome["rejected"].items()
+        )
+    return outcome["events"]
+
+
+def _signature(tensor: Tensor) -> str:
+    return f"{tensor.op} of {', '.join(f'{x.dtype}{list(x.shape)}' for x in tensor.inputs)}"
+
+
+def _estimate(soc: Soc, events: list[tuple[int, int]]) -> Estimate | None:
+    def total(event: int) -> int:
+        return sum(value for kind, value in events if kind == event)
+
+    if not total(2006):
+        return None
+    return Estimate(soc.name, *map(total, (2006, 2019, 2017, 2011, 2013, 2012, 2016)))

@@ -1,0 +1,39 @@
+"""A lowered graph's ops as the SDK takes them."""
+
+from typing import Any
+
+import numpy as np
+
+from qnnconv.graph import Tensor
+from qnnconv.graph.ops import OPS
+from qnnconv.graph.types import BOOL, FLOAT32, INT32
+from qnnconv.sdk.datatypes import type_code
+
+_IMPLIED_BY_OUTPUT = ("shape", "dtype")
+_SIGNED = {("StridedSlice", "ranges"), ("Gather", "axis")}
+
+
+def describe_node(tensor: Tensor) -> tuple[str, dict[str, Any]]:
+    """The QNN op's name and its parameters."""
+    definition, last = OPS[tensor.op], tensor.rank - 1
+    op, params = definition.qnn, {**definition.qnn_params, **tensor.params}
+    assert op is not None, f"{tensor.op} was not lowered"
+    if op in ("LayerNorm", "RmsNorm"):
+        params["axes"] = (last,)
+    elif op == "Conv2d" and 1 < params["group"] == tensor.shape[-1] == tensor.inputs[0].shape[-1]:
+        op = "DepthWiseConv2d"
+        del params["group"]
+    return op, {
+        key: _param(value, (op, key) in _SIGNED) for key, value in params.items() if key not in _IMPLIED_BY_OUTPUT
+    }
+
+
+def spare_outputs(tensor: Tensor) -> list[dict[str, Any]]:
+    """Outputs that the QNN op writes ahead of the one that we use, described as tensors."""
+    return []
+
+
+def _param(value: Any, signed: bool) -> tuple[int, Any, list[Any]]:
+    array = np.asarray(value)
+    dtype = {"b": BOOL, "f": FLOAT32}.get(array.dtype.kind, INT32 if signed else np.dtype(np.uint32))
+    return type_code(dtype), array.shape or None, array.ravel().tolist()

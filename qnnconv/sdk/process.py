@@ -1,0 +1,97 @@
+"""Our end of the child process."""
+
+import contextlib
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any, Self
+
+from qnnconv.errors import SdkError
+from qnnconv.sdk.locate import Sdk
+from qnnconv.sdk.messages import receive, send
+
+CHUNK = 2**20
+_START = "import sys; sys.path.append(sys.argv[1]); from qnnconv.sdk.child.__main__ import main; main()"
+
+
+class SdkProcess:
+    """Starts at once, so that the SDK loads while we read the model. Use it in a `with` block."""
+
+    def __init__(self, sdk: Sdk, verbose: bool = False, backend: str | None = "QnnHtp") -> None:
+        self.sdk, self.verbose = sdk, verbose
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self._child = subprocess.Popen(
+            [sys.executable, "-I", "-S", "-c", _START, str(Path(__file__).parents[2])],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=None if verbose else self._log,
+            pipesize=CHUNK if sys.platform == "linux" else -1,
+        )
+        assert self._child.stdin and self._child.stdout
+        self._requests, self._replies = self._child.stdin, self._child.stdout
+        if backend:
+            self.open_backend(backend)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._child.kill()
+        self._child.wait()
+        for stream in (self._requests, self._replies, self._log):
+            with contextlib.suppress(OSError):
+                stream.close()
+
+    def open_backend(self, name: str) -> None:
+        self.tell("open_backend", path=str(self.sdk.library(name)), verbose=self.verbose)
+        self._requests.flush()
+
+    def tell(self, call: str, payload: bytes | memoryview = b"", /, **arguments: Any) -> None:
+        """Make a request without waiting. If it fails, the next answer says so."""
+        with self._watching():
+            send(self._requests, {"call": call, "arguments": arguments, "reply": False}, payload)
+
+    def ask(self, call: str, payload: bytes | memoryview = b"", /, **arguments: Any) -> None:
+        """Make a request whose result `answer` waits for."""
+        with self._watching():
+            send(self._requests, {"call": call, "arguments": arguments, "reply": True}, payload)
+            self._requests.flush()
+
+    def answer(self, sink: IO[bytes] | None = None) -> Any:
+        """The result of the oldest unanswered request. Its raw bytes, if any, are written to `sink`."""
+        with self._watching():
+            reply = receive(self._replies)
+        if reply["failure"]:
+            raise SdkError(reply["failure"])
+        for start in range(0, reply["bytes"], CHUNK):
+            wanted = min(CHUNK, reply["bytes"] - start)
+            with self._watching():
+                if len(chunk := self._replies.read(wanted)) < wanted:
+                    raise EOFError
+            assert sink is not None
+            sink.write(chunk)
+        return reply["result"]
+
+    def call(self, call: str, /, **arguments: Any) -> Any:
+        self.ask(call, **arguments)
+        return self.answer()
+
+    def log(self) -> str:
+        """What the SDK has printed. Empty when it went to the terminal."""
+        self._log.seek(0)
+        return self._log.read().decode(errors="replace")
+
+    @contextlib.contextmanager
+    def _watching(self) -> Iterator[None]:
+        try:
+            yield
+        except (EOFError, OSError):
+            status = self._child.wait()
+            how = f"signal {-status}" if status < 0 else f"exit status {status}"
+            hint = " (the system may have run out of memory)" if status == -9 else ""
+            raise SdkError(f"Qualcomm's SDK crashed with {how}{hint}") from None
