@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 from qnnconv.graph import Shape
+from qnnconv.graph.ops.definition import require
 from qnnconv.graph.ops.movement import Pads
 
 
@@ -20,16 +21,30 @@ class Window(NamedTuple):
         strides: Sequence[int] = (), pads: Sequence[int] = (), dilations: Sequence[int] = (),
     ) -> Self:  # fmt: skip
         rank = len(image)
-        stride, dilation = tuple(strides or (1,) * rank), tuple(dilations or (1,) * rank)
+        size, stride, dilation = tuple(kernel_shape), tuple(strides or (1,) * rank), tuple(dilations or (1,) * rank)
+        require(rank > 0, "its input has no spatial axis")
+        fits = len(size) == len(stride) == len(dilation) == rank and len(pads) in (0, 2 * rank)
+        require(fits, f"its kernel, strides, pads and dilations do not all fit {rank} spatial axes")
+        require(min(*size, *stride, *dilation) > 0, "its kernel sizes, strides and dilations must be positive")
+        require(min(pads, default=0) >= 0, f"its pads {list(pads)} must not be negative")
+        require(auto_pad in ("", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"), f"auto_pad {auto_pad!r} is unknown")
         amounts = tuple(zip(pads[:rank], pads[rank:])) if pads and auto_pad != "VALID" else ((0, 0),) * rank
-        if auto_pad.startswith("SAME"):
-            axes = zip(image, kernel_shape, stride, dilation, strict=True)
-            totals = [
-                max((math.ceil(n / step) - 1) * step + (taps - 1) * gap + 1 - n, 0) for n, taps, step, gap in axes
-            ]
-            amounts = tuple((t // 2, t - t // 2) if auto_pad == "SAME_UPPER" else (t - t // 2, t // 2) for t in totals)
-        return cls(tuple(kernel_shape), stride, amounts, dilation)
+        window = cls(size, stride, amounts, dilation)
+        if not auto_pad.startswith("SAME"):
+            return window
+        totals = [(math.ceil(n / step) - 1) * step + span - n for n, step, span in zip(image, stride, window.spans)]
+        return window._replace(pads=tuple(split_padding(total, auto_pad) for total in totals))
+
+    @property
+    def spans(self) -> Shape:
+        """How many pixels the dilated window covers along each axis."""
+        return tuple((taps - 1) * gap + 1 for taps, gap in zip(self.size, self.dilation))
 
     def as_2d(self) -> "Window":
         """A 1-D window, over an image that is one pixel high."""
         return Window((1, *self.size), (1, *self.stride), ((0, 0), *self.pads), (1, *self.dilation))
+
+
+def split_padding(total: int, auto_pad: str) -> tuple[int, int]:
+    less, more = max(total, 0) // 2, (max(total, 0) + 1) // 2
+    return (less, more) if auto_pad == "SAME_UPPER" else (more, less)
