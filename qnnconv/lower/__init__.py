@@ -3,11 +3,11 @@
 from qnnconv.chips import Soc
 from qnnconv.graph import Graph
 from qnnconv.graph.rewrite import Rules, rewrite
-from qnnconv.lower import casts, integers, ranks, written_out
+from qnnconv.lower import bools, casts, integers, ranks, written_out
 from qnnconv.lower.storage import assign_storage
 from qnnconv.passes import movement
 
 
 def lower(graph: Graph, soc: Soc) -> None:
-    rewrite(graph, Rules(written_out.rules, casts.rules, integers.rules, ranks.rules, movement.merges))
+    rewrite(graph, Rules(written_out.rules, casts.rules, bools.rules, integers.rules, ranks.rules, movement.merges))
     assign_storage(graph, soc)

@@ -8,6 +8,7 @@ from qnnconv.graph import Tensor
 from qnnconv.graph.ops import OPS
 from qnnconv.graph.types import BOOL, FLOAT32, INT32
 from qnnconv.sdk.datatypes import type_code
+from qnnconv.sdk.tensors import NATIVE, describe_tensor
 
 _IMPLIED_BY_OUTPUT = ("shape", "dtype")
 _SIGNED = {("StridedSlice", "ranges"), ("Gather", "axis")}
@@ -30,7 +31,9 @@ def describe_node(tensor: Tensor) -> tuple[str, dict[str, Any]]:
 
 def spare_outputs(tensor: Tensor) -> list[dict[str, Any]]:
     """Outputs that the QNN op writes ahead of the one that we use, described as tensors."""
-    return []
+    if tensor.op != "TopK":
+        return []
+    return [describe_tensor(tensor.inputs[0]) | {"role": NATIVE, "dims": tensor.shape}]  # the values
 
 
 def _param(value: Any, signed: bool) -> tuple[int, Any, list[Any]]:
