@@ -1,18 +1,16 @@
-"""Ops about integer codes."""
+"""Ops about integer codes. Their encodings are per tensor."""
 
-import numpy as np
-
-from qnnconv.graph.encoding import Encoding
 from qnnconv.graph.ops.definition import OPS, Kind, OpDef, same_shape
-from qnnconv.graph.types import Array
 
+# Quantize and dequantize in one. To rewrites it is an activation like any other, so none can lose its rounding or
+# clipping. Lowering turns it into the encoding of an integer tensor.
+OPS["Snap"] = OpDef(None, Kind.ELEMENTWISE, same_shape, lambda x, encoding: encoding.snap(x))
 
-def _snap(x: Array, encoding: Encoding) -> Array:
-    lowest = -(2 ** (encoding.bits - 1)) if encoding.signed else 0
-    codes = np.clip(np.rint(x / encoding.scale) + encoding.zero_point, lowest, lowest + 2**encoding.bits - 1)
-    return (codes - encoding.zero_point) * encoding.scale
+# Where the model handles the codes themselves. Most pairs of these cancel, and leave a Snap.
+OPS["ToCodes"] = OpDef(None, Kind.ELEMENTWISE, same_shape, lambda x, encoding, dtype: encoding.quantize(x))
+OPS["FromCodes"] = OpDef(None, Kind.ELEMENTWISE, same_shape, lambda x, encoding, dtype: encoding.dequantize(x))
 
-
-# Quantize and dequantize in one, by a per-tensor encoding. To rewrites it is an activation like any other, so none
-# can lose its rounding or clipping. Lowering turns it into the encoding of an integer tensor.
-OPS["Snap"] = OpDef(None, Kind.ELEMENTWISE, same_shape, _snap)
+# What lowering puts between floats and codes, and between two encodings.
+OPS["Quantize"] = OpDef("Quantize", Kind.OTHER, same_shape, lambda x, **_: x)
+OPS["Dequantize"] = OpDef("Dequantize", Kind.OTHER, same_shape, lambda x: x)
+OPS["Convert"] = OpDef("Convert", Kind.OTHER, same_shape, lambda x, **_: x)
