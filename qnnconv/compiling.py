@@ -7,7 +7,7 @@ from qnnconv.arrays import Port
 from qnnconv.chips import find_soc
 from qnnconv.frontend.reader import Model
 from qnnconv.options import Options
-from qnnconv.pipeline import prepare
+from qnnconv.pipeline import prepare, quantizer_for
 from qnnconv.result import Result
 from qnnconv.sdk.compiler import Compiler
 from qnnconv.sdk.process import SdkProcess
@@ -16,7 +16,8 @@ from qnnconv.sdk.process import SdkProcess
 def compile_model(model: Model, options: Options, process: SdkProcess, binary: Path) -> Result:
     """Write `binary`, a draft that the caller puts in place. `process` is used up."""
     soc = find_soc(options.soc)
-    graph = prepare(model, options)
+    quantizer = quantizer_for(model, options)
+    graph = prepare(model, options, quantizer)
     options.progress("Compiling")
     compiler = Compiler(process, soc)
     compiler.submit(graph)
@@ -36,7 +37,9 @@ def compile_model(model: Model, options: Options, process: SdkProcess, binary: P
         notes=graph.notes,
     )
     process.close()
-    if options.verify:
+    if quantizer:
+        result.snr_db = quantizer.confirm(binary)
+    elif options.verify:
         from qnnconv.accuracy.verify import verify
 
         options.progress("Verifying")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Concatenate, Literal, ParamSpec, TypeAlias, TypeVar
 
 from qnnconv.chips import DEFAULT_SOC
 from qnnconv.files import PathLike
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
     from qnnconv.arrays import Arrays
+    from qnnconv.graph import Array
 
 ModelSource: TypeAlias = "PathLike | ModelProto"
 DEFAULT_MIN_SNR = 30.0
@@ -29,6 +30,13 @@ class Options:
     constants: Mapping[str, "ArrayLike"] = field(default_factory=dict)
     outputs: Sequence[str] = ()
 
+    precision: str = "fp16"
+    calibration: "Arrays | Sequence[Mapping[str, Array]] | None" = None
+    calibration_method: str = "auto"
+    encodings: PathLike | None = None
+    save_encodings: PathLike | None = None
+    rounding: Literal["even", "up", "away"] = "even"
+
     inputs: "Arrays | None" = None
     verify: bool = False
     min_snr: float | None = None
@@ -37,6 +45,11 @@ class Options:
     cache: bool = True
     verbose: bool = False
     progress: Callable[[str], None] = lambda stage: None  # told the name of each stage as it starts
+
+    @property
+    def quantizes(self) -> bool:
+        files = (self.calibration, self.encodings, self.save_encodings)
+        return self.precision != "fp16" or any(file is not None for file in files)
 
 
 P = ParamSpec("P")

@@ -7,11 +7,13 @@ import click
 import qnnconv
 from qnnconv.cli.output import show, show_progress
 from qnnconv.cli.parameters import model_options, sdk_options
+from qnnconv.cli.quantize_options import quantize_options
 
 
 @click.command()
 @click.option("-o", "--output", required=True, metavar="FILE", help="The context binary to write.")
 @model_options
+@quantize_options
 @click.option("--verify", is_flag=True, help="Run the binary on the emulator against ONNX Runtime's CPU values.")
 @click.option("--min-snr", type=float, metavar="DB", help="Fail if an output's SNR is below this. Default: 30.")
 @click.option("--report", metavar="FILE.json", help="Also write the summary to a file.")
@@ -27,6 +29,7 @@ def convert(model: str, **options: Any) -> None:
 
 @click.command()
 @model_options
+@quantize_options
 def check(model: str, **options: Any) -> None:
     """List every obstacle to a conversion, without compiling."""
     obstacles = qnnconv.check(model, **options)

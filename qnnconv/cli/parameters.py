@@ -73,5 +73,11 @@ model_options = group(
     click.option(
         "--outputs", metavar="NAME,...", multiple=True, callback=_split_names, help="Cut the graph at these tensors."
     ),
+    click.option(
+        "--rounding",
+        type=click.Choice(["even", "up", "away"]),
+        default="even",
+        help="Where ties go when constants are quantized. Default: even, as in ONNX.",
+    ),
     click.option("--inputs", metavar="FILE.npz", help="Real inputs, for the range check and --verify."),
 )

@@ -28,6 +28,7 @@ def output_names(source: Model, options: Options) -> list[str]:
 def translate(source: Model, options: Options) -> Graph:
     """Raises UnsupportedModel with every node that cannot be translated."""
     onnx_graph, model = source.proto.graph, ModelWrapper(source)
+    model.graph.rounding = options.rounding
     scope = Scope(model, opsets_of(source.proto.opset_import))
     scope.store(onnx_graph)
     outputs = output_names(source, options)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from qnnconv.errors import Origin, Refusal
-from qnnconv.graph.encoding import carried_encoding
+from qnnconv.graph.encoding import Rounding, carried_encoding
 from qnnconv.graph.ops import OPS, Kind
 from qnnconv.graph.tensor import Operand, Tensor
 from qnnconv.graph.types import Array, DType, Shape, working_type
@@ -32,6 +32,7 @@ class Graph:
         self.named: dict[str, Tensor] = {}  # by ONNX name; `current` gives one's value after rewrites
         self.rewrites: Counter[str] = Counter()
         self.notes: list[str] = []  # for the user, in the summary and the report
+        self.rounding: Rounding = "even"  # where ties go, in the constants that are quantized here
         self.origin: Origin | None = None  # stamped on new tensors
         self.fresh: list[Tensor] = []  # tensors linked in since the last `prune`
         self._known: dict[Hashable, Tensor] = {}
@@ -150,6 +151,7 @@ class Graph:
             twin = twins[tensor] = copy.copy(tensor)
             twin.graph, twin.readers, twin.inputs = other, {}, tuple(twins[x] for x in tensor.inputs)
             other._attach(twin)
+        other.rounding = self.rounding
         other.inputs, other.outputs = [twins[x] for x in self.inputs], [twins[y] for y in self.outputs]
         other.named = {name: twins[_latest(x)] for name, x in self.named.items() if _latest(x) in twins}
         other.rewrites, other.notes, other.fresh = self.rewrites.copy(), self.notes.copy(), []

@@ -1,0 +1,43 @@
+"""The least time that a graph can take, from its arithmetic and from the bytes that it must move."""
+
+import math
+
+from qnnconv.graph.graph import Graph
+from qnnconv.graph.tensor import Tensor
+
+# The limits of Qualcomm's estimator for SA8255, per cycle at 1.5 GHz.
+DDR_BYTES_PER_CYCLE = 30
+MACS_PER_CYCLE = {"float": 4096, 16: 8192, 8: 16384}  # by the activations' bits
+
+
+def macs(tensor: Tensor) -> int:
+    """The multiply-adds of a product or a convolution."""
+    match tensor.op:
+        case "MatMul":
+            return tensor.size * tensor.inputs[0].shape[-1]
+        case "Conv2d" | "Conv3d":
+            return tensor.size * math.prod(tensor.inputs[1].shape[:-1])
+        case "TransposeConv2d":
+            return math.prod(tensor.inputs[0].shape[:-1]) * tensor.inputs[1].size
+    return 0
+
+
+def ddr_bytes(graph: Graph) -> int:
+    """The inputs, outputs and weights of a lowered graph. Of a table, only the rows gathered count."""
+    total = sum(edge.size * edge.dtype.itemsize for edge in graph.outputs)
+    for tensor in graph.order():
+        if not tensor.inputs:
+            touched = sum(r.size if r.op == "Gather" and r.inputs[0] is tensor else tensor.size for r in tensor.readers)
+            bits = tensor.encoding.bits if tensor.encoding else 8 * tensor.dtype.itemsize
+            total += min(touched, tensor.size) * bits // 8
+    return total
+
+
+def floor_cycles(graph: Graph) -> int:
+    """No run of this lowered graph can take fewer cycles, so an estimate below this has left something out."""
+    arithmetic = 0.0
+    for tensor in graph.order():
+        if count := macs(tensor):
+            encoding = tensor.inputs[0].encoding
+            arithmetic += count / MACS_PER_CYCLE["float" if encoding is None else 8 if encoding.bits <= 8 else 16]
+    return round(max(arithmetic, ddr_bytes(graph) / DDR_BYTES_PER_CYCLE))
