@@ -1,0 +1,101 @@
+"""ONNX Runtime's fusions of products, convolutions and activations, taken apart again."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from op_builders.fused_norms import Maybe, total
+from qnnconv.frontend.builder import OpBuilder, register
+from qnnconv.graph import Tensor
+from qnnconv.graph import functions as fn
+
+# The attributes that each activation takes, in the order in which fused ops list their values.
+ACTIVATIONS = {
+    **dict.fromkeys(("Relu", "Sigmoid", "Tanh", "HardSwish", "Softplus", "Softsign"), ()),
+    **dict.fromkeys(("LeakyRelu", "Elu", "ThresholdedRelu"), ("alpha",)),
+    "HardSigmoid": ("alpha", "beta"),
+    "Selu": ("alpha", "gamma"),
+    "Clip": ("min", "max"),
+}
+
+
+class ActivatedBuilder(OpBuilder):
+    def activate(self, x: Tensor, activation: str, **attributes: float) -> Tensor:
+        self.require(not activation or activation in ACTIVATIONS, f"the activation {activation!r} is not built")
+        return self.call(activation, x, **attributes) if activation else x
+
+
+@register("FusedConv", "NhwcFusedConv", domain="com.microsoft")
+class FusedConvBuilder(ActivatedBuilder):
+    def build(
+        self, x: Tensor, w: Tensor, bias: Maybe = None, skip: Maybe = None, *,
+        activation: str = "", activation_params: Sequence[float] = (), **attributes: Any,
+    ) -> Tensor:  # fmt: skip
+        last = self.node.op_type == "NhwcFusedConv"
+        y = self.call("Conv", self.model.channels_first(x) if last else x, w, bias, **attributes)
+        y = total(self.model.channels_last(y) if last else y, skip)
+        return self.activate(y, activation, **dict(zip(ACTIVATIONS.get(activation, ()), activation_params)))
+
+
+@register("NhwcConv", domain="com.microsoft")
+class NhwcConvBuilder(OpBuilder):
+    def build(self, x: Tensor, w: Tensor, bias: Maybe = None, **attributes: Any) -> Tensor:
+        first = self.model.channels_first
+        return self.model.channels_last(self.call("Conv", first(x), first(w), bias, **attributes))
+
+
+@register("NhwcMaxPool", domain="com.microsoft")
+class NhwcMaxPoolBuilder(OpBuilder):
+    def build(self, x: Tensor, **attributes: Any) -> Tensor:
+        return self.model.channels_last(self.call("MaxPool", self.model.channels_first(x), **attributes))
+
+
+@register("FusedGemm", domain="com.microsoft")
+class FusedGemmBuilder(ActivatedBuilder):
+    def build(self, a: Tensor, b: Tensor, c: Maybe = None, *, activation: str = "", **attributes: Any) -> Tensor:
+        own = {key: attributes.pop(key) for key in list(attributes) if key.startswith("activation_")}
+        y = self.call("Gemm", a, b, c, **attributes)
+        return self.activate(y, activation, **{key.removeprefix("activation_"): value for key, value in own.items()})
+
+
+@register("FusedMatMul", "TransposeMatMul", domain="com.microsoft")
+class FusedMatMulBuilder(OpBuilder):
+    def build(
+        self, a: Tensor, b: Tensor, *,
+        alpha: float = 1, transA: int = 0, transB: int = 0, transBatchA: int = 0, transBatchB: int = 0,
+    ) -> Tensor:  # fmt: skip
+        def arranged(x: Tensor, batch_second: int, transposed: int) -> Tensor:
+            x = fn.move_axis(x, 0, -2) if batch_second else x
+            return fn.move_axis(x, -1, -2) if transposed and x.rank > 1 else x
+
+        return fn.matmul(arranged(a, transBatchA, transA), arranged(b, transBatchB, transB)) * alpha
+
+
+@register("Gelu", "BiasGelu", "FastGelu", domain="com.microsoft")
+class BiasGeluBuilder(OpBuilder):
+    def build(self, x: Tensor, bias: Maybe = None) -> Tensor:
+        return self.call("Gelu", total(x, bias), approximate="tanh" if self.node.op_type == "FastGelu" else "none")
+
+
+@register("GemmFastGelu", domain="com.microsoft")
+class GemmFastGeluBuilder(OpBuilder):
+    def build(self, x: Tensor, w: Tensor, bias: Maybe = None) -> Tensor:
+        return self.call("Gelu", total(fn.matmul(x, w), bias), approximate="tanh")
+
+
+@register("QuickGelu", domain="com.microsoft")
+class QuickGeluBuilder(OpBuilder):
+    def build(self, x: Tensor, *, alpha: float = 1.702) -> Tensor:
+        return x * (x * alpha).apply("Sigmoid")
+
+
+@register("BiasSplitGelu", domain="com.microsoft")
+class BiasSplitGeluBuilder(OpBuilder):
+    def build(self, x: Tensor, bias: Tensor) -> Tensor:
+        value, gate = fn.split(x + bias, -1, [x.shape[-1] // 2] * 2)
+        return value * gate.apply("Gelu")
+
+
+@register("BiasAdd", domain="com.microsoft")
+class BiasAddBuilder(OpBuilder):
+    def build(self, x: Tensor, bias: Tensor, skip: Tensor) -> Tensor:
+        return x + bias + skip
