@@ -1,18 +1,18 @@
 """Reading context binaries and running them on the HTP, which on x86 is Qualcomm's emulator."""
 
-import io
-import math
-import os
+import contextlib
+import threading
+import weakref
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-import numpy as np
-
 from qnnconv.arrays import Port, fit_inputs
 from qnnconv.chips import SOCS
 from qnnconv.errors import QnnconvError, SdkError
+from qnnconv.files import PathLike
 from qnnconv.graph import Array
+from qnnconv.sdk.buffers import Buffers
 from qnnconv.sdk.compiler import version_of
 from qnnconv.sdk.datatypes import numpy_type
 from qnnconv.sdk.locate import find_sdk
@@ -47,24 +47,24 @@ class BinaryInfo(NamedTuple):
 
 
 class Session:
-    """An open context binary, to be run any number of times. Use it in a `with` block."""
+    """An open context binary, to be run any number of times, from any thread. Use it in a `with` block."""
 
-    def __init__(
-        self, path: str | os.PathLike[str], sdk: str | os.PathLike[str] | None = None, verbose: bool = False
-    ) -> None:
-        self._path, self._loaded = Path(path), False
-        size = self._path.stat().st_size
-        if not size or not self._path.is_file():
-            raise QnnconvError(f"{path} is not a QNN context binary: it is {'a folder' if size else 'empty'}")
-        self._process = SdkProcess(find_sdk(sdk), verbose, backend=None)
+    def __init__(self, path: PathLike, sdk: PathLike | None = None, verbose: bool = False) -> None:
+        self._path, self._sdk, self._verbose = Path(path).absolute(), find_sdk(sdk), verbose
+        if not self._path.is_file():
+            raise QnnconvError(f"{path} is not a file" if self._path.exists() else f"{path} does not exist")
+        if not (size := self._path.stat().st_size):
+            raise QnnconvError(f"{path} is not a QNN context binary: it is empty")
+        self._lock, self._resources = threading.RLock(), contextlib.ExitStack()
+        self._release = weakref.finalize(self, self._resources.close)
+        self._buffers: Buffers | None = None  # there while the graphs are loaded
+        self._child_is_used = False
         try:
-            library = str(self._process.sdk.library("QnnSystem"))
-            found = self._process.call("open_binary", system_library=library, path=str(path))
+            found = self._open()
         except SdkError as error:
             self.close()
-            raise QnnconvError(
-                f"{path} is damaged, or not a QNN context binary that this SDK reads ({error})"
-            ) from None
+            problem = "is damaged, or not a QNN context binary that this SDK reads"
+            raise QnnconvError(f"{path} {problem} ({error})") from None
         self._backend = found["backend"]
         graphs = [GraphInfo(g["name"], _ports(g["inputs"]), _ports(g["outputs"])) for g in found["graphs"]]
         self.info = BinaryInfo(size, version_of(found["build"]), found["soc_model"], graphs)
@@ -76,35 +76,63 @@ class Session:
         self.close()
 
     def close(self) -> None:
-        self._process.close()
+        with self._lock:
+            self._release()
+            self._buffers = None
 
     def load(self) -> None:
         """Prepare every graph. The first `run` does so otherwise."""
-        if self._loaded:
-            return
+        with self._lock:
+            self._load()
+
+    def input_buffer(self, port: Port) -> Array:
+        """The memory that the HTP reads this input from, in every graph that has it. `run` need not copy it."""
+        with self._lock:
+            return self._load().array("inputs", port)
+
+    def run(self, inputs: Mapping[str, Array], graph: str | None = None) -> dict[str, Array]:
+        info = self.info.graph(graph)
+        feeds = fit_inputs(info.inputs, inputs)
+        with self._lock:
+            buffers = self._load()
+            for port, feed in zip(info.inputs, feeds.values()):
+                buffers.array("inputs", port)[...] = feed  # numpy skips a copy onto itself
+            reads, writes = buffers.places("inputs", info.inputs), buffers.places("outputs", info.outputs)
+            self._buffers = None  # until it answers: after a failure or an interrupt the child is replaced
+            try:
+                self._process.call("binary.execute", graph=info.name, inputs=reads, outputs=writes)
+            except SdkError as error:
+                causes = "An index out of range in the inputs is the usual cause; a damaged binary is another"
+                raise SdkError(f"the run failed: {error}. {causes}") from None
+            self._buffers = buffers
+            return {port.name: buffers.array("outputs", port).copy() for port in info.outputs}
+
+    def _open(self) -> Any:
+        self._resources.close()
+        self._process = self._resources.enter_context(SdkProcess(self._sdk, self._verbose, backend=None))
+        library = str(self._sdk.library("QnnSystem"))
+        return self._process.call("open_binary", system_library=library, path=str(self._path))
+
+    def _load(self) -> Buffers:
+        if not self._release.alive:
+            raise QnnconvError(f"the session for {self._path} is closed")
         if self._backend != HTP_BACKEND:
             raise QnnconvError(f"{self._path} is for QNN backend {self._backend}, not for the HTP")
+        if self._buffers is not None:
+            return self._buffers
+        if self._child_is_used:
+            self._open()
+        self._child_is_used = True
         self._process.open_backend("QnnHtp")
         try:
             self._process.call("load_binary")
         except SdkError as error:
             needs = f"it is damaged, or this SDK is older than the {self.info.sdk_version} that built it"
             raise SdkError(f"{self._path} does not load ({error}): {needs}") from None
-        self._loaded = True
-
-    def run(self, inputs: Mapping[str, Array], graph: str | None = None) -> dict[str, Array]:
-        info = self.info.graph(graph)
-        feeds = [np.ascontiguousarray(array).data.cast("B") for array in fit_inputs(info.inputs, inputs).values()]
-        sizes = [math.prod(port.shape) * port.dtype.itemsize for port in info.outputs]
-        self.load()
-        request = {"graph": info.name, "input_sizes": list(map(len, feeds)), "output_sizes": sizes}
-        self._process.ask("binary.execute", b"".join(feeds), **request)
-        try:
-            self._process.answer(results := io.BytesIO())
-        except SdkError as error:
-            raise SdkError(f"the run failed: {error}. An index out of range in the inputs is the usual cause") from None
-        parts = np.split(np.frombuffer(results.getbuffer(), np.uint8), np.cumsum(sizes)[:-1])
-        return {port.name: part.view(port.dtype).reshape(port.shape) for port, part in zip(info.outputs, parts)}
+        ports = [("inputs", port) for graph in self.info.graphs for port in graph.inputs]
+        ports += [("outputs", port) for graph in self.info.graphs for port in graph.outputs]
+        self._buffers = Buffers(ports, self._process)
+        return self._buffers
 
 
 def _ports(described: list[Any]) -> list[Port]:

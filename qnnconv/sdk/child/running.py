@@ -2,6 +2,7 @@
 
 import ctypes as c
 import mmap
+import os
 from pathlib import Path
 from typing import Any
 
@@ -41,20 +42,16 @@ class Binary:
             name: self.call.create(Call.GRAPH_RETRIEVE, context, g.name) for name, g in self._graphs.items()
         }
 
-    def execute(self, graph: str, input_sizes: list[int], output_sizes: list[int], payload: bytes) -> memoryview:
-        """Inputs arrive, and outputs leave, end to end in the graph's order."""
-        info = self._graphs[graph]
-        results = [c.create_string_buffer(size) for size in output_sizes]
-        feeds, start = [], 0
-        for size in input_sizes:
-            feeds.append((c.c_char * size).from_buffer_copy(payload, start))
-            start += size
-        inputs, outputs = (
-            _bind(info.inputs[: info.input_count], feeds),
-            _bind(info.outputs[: info.output_count], results),
-        )
-        self.call(Call.GRAPH_EXECUTE, self._handles[graph], inputs, len(inputs), outputs, len(outputs), None, None)
-        return memoryview(b"".join(results))
+    def share_memory(self, path: str) -> None:
+        """Map the file that holds inputs and outputs. Windows opens it only with the flag that it was made with."""
+        with os.fdopen(os.open(path, os.O_RDWR | getattr(os, "O_TEMPORARY", 0)), "r+b") as file:
+            self._shared = mmap.mmap(file.fileno(), 0)
+
+    def execute(self, graph: str, inputs: list[list[int]], outputs: list[list[int]]) -> None:
+        """Each input and output is an offset and a size in the shared memory."""
+        info, base = self._graphs[graph], c.addressof(c.c_char.from_buffer(self._shared))
+        reads, writes = _bind(info.inputs, base, inputs), _bind(info.outputs, base, outputs)
+        self.call(Call.GRAPH_EXECUTE, self._handles[graph], reads, len(reads), writes, len(writes), None, None)
 
 
 def _ports(tensors: list[abi.Tensor]) -> list[Any]:
@@ -63,8 +60,8 @@ def _ports(tensors: list[abi.Tensor]) -> list[Any]:
     ]
 
 
-def _bind(tensors: list[abi.Tensor], buffers: list[Any]) -> Any:
-    bound = (abi.Tensor * len(tensors))(*tensors)
-    for tensor, buffer in zip(bound, buffers):
-        tensor.memory, tensor.data, tensor.size = 0, c.addressof(buffer), len(buffer)
+def _bind(tensors: Any, base: int, places: list[list[int]]) -> Any:
+    bound = (abi.Tensor * len(places))(*tensors[: len(places)])
+    for tensor, (offset, size) in zip(bound, places):
+        tensor.memory, tensor.data, tensor.size = 0, base + offset, size
     return bound

@@ -1,0 +1,44 @@
+"""Memory shared with the child process, so that a run sends no arrays through the pipe."""
+
+import math
+import mmap
+import tempfile
+from collections.abc import Iterable
+from typing import Literal
+
+import numpy as np
+
+from qnnconv.arrays import Port
+from qnnconv.errors import QnnconvError
+from qnnconv.graph import Array
+from qnnconv.sdk.process import SdkProcess
+
+Side = Literal["inputs", "outputs"]
+
+ALIGNMENT = 128  # the width of an HVX vector
+MOST_BYTES = 2**34
+
+
+class Buffers:
+    """One buffer for each input and output. Graphs that have the same port share its buffer."""
+
+    def __init__(self, ports: Iterable[tuple[Side, Port]], process: SdkProcess) -> None:
+        self._places: dict[tuple[Side, Port], tuple[int, int]] = {}
+        end = 0
+        for side, port in dict.fromkeys(ports):
+            size = math.prod(port.shape) * port.dtype.itemsize
+            self._places[side, port] = end, size
+            end += size + -size % ALIGNMENT
+        if not 0 < end <= MOST_BYTES:
+            raise QnnconvError(f"the binary's inputs and outputs take {end:,} bytes; the limit is {MOST_BYTES:,}")
+        with tempfile.NamedTemporaryFile(prefix="qnnconv-") as file:  # the mappings outlive its name
+            file.truncate(end)
+            self._memory = mmap.mmap(file.fileno(), end)
+            process.call("binary.share_memory", path=file.name)
+
+    def places(self, side: Side, ports: Iterable[Port]) -> list[tuple[int, int]]:
+        """The offset and size of each."""
+        return [self._places[side, port] for port in ports]
+
+    def array(self, side: Side, port: Port) -> Array:
+        return np.ndarray(port.shape, port.dtype, self._memory, self._places[side, port][0])
