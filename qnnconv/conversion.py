@@ -1,32 +1,89 @@
-"""One conversion, from a model to a file."""
+"""One conversion, from a model to its files, by way of the cache."""
 
-import os
-from typing import TYPE_CHECKING
+import contextlib
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from qnnconv.chips import find_soc
 from qnnconv.errors import UsageError
-from qnnconv.files import replacing
+from qnnconv.option_kinds import WRITTEN, named_paths
 from qnnconv.options import ModelSource, Options
+from qnnconv.outputs.drafts import Drafts
 from qnnconv.sdk.locate import find_sdk
 from qnnconv.sdk.process import SdkProcess
 
 if TYPE_CHECKING:
+    from qnnconv.frontend.reader import Model
     from qnnconv.result import Result
+
+# Writes a draft of the output, and any files that belong beside it.
+Build = Callable[["Model", Options, Path], "Result"]
 
 
 def convert_with(source: ModelSource, options: Options) -> "Result":
     """Convert an ONNX model, given as a path or a ModelProto, to a QNN context binary."""
     find_soc(options.soc)
-    if options.output is None:
-        raise UsageError("name the file to write with -o")
-    sources = [source] if isinstance(source, str | os.PathLike) else []
-    with SdkProcess(find_sdk(options.sdk), options.verbose) as process, replacing(options.output, sources) as draft:
-        # Imported while the SDK loads.
-        from qnnconv.compiling import compile_model
-        from qnnconv.frontend.reader import read_model
-        from qnnconv.report import write_report
+    with contextlib.ExitStack() as stack:
 
-        result = compile_model(read_model(source), options, process, draft)
-        if options.report:
-            write_report(result, options.report)
+        def start_sdk() -> SdkProcess:
+            return stack.enter_context(SdkProcess(find_sdk(options.sdk), options.verbose))
+
+        started = None if options.cache else start_sdk()  # it loads while we import
+
+        def build(model: "Model", options: Options, draft: Path) -> "Result":
+            process = started or start_sdk()
+            return writer_for(draft)(model, options, process, draft)
+
+        return deliver(source, options, build)
+
+
+def deliver(
+    source: ModelSource,
+    options: Options,
+    build: Build,
+    keep: Sequence[Path] = (),
+    accept: Callable[["Result", Path], None] = lambda result, draft: None,
+) -> "Result":
+    """Put every output in place, calling `build` unless the cache has them.
+
+    No output replaces a source, or a file in `keep`. `accept` sees the finished draft, and may raise to discard it.
+    """
+    from qnnconv.frontend.reader import read_model
+    from qnnconv.sources import source_files
+
+    targets = named_paths(options, WRITTEN)
+    if "output" not in targets:
+        raise UsageError("name the file to write with -o")
+    if targets["output"].suffix.lower() in (".npy", ".npz"):
+        raise UsageError(f"{options.output} is named like a file of inputs. End it in .bin, .onnx or .dlc")
+    model = read_model(source)
+    sources = functools.cache(lambda: source_files(model, options))
+    with Drafts(lambda: itertools.chain(keep, *sources().values())) as drafts:
+        places: dict[str, Any] = {name: drafts.add(target) for name, target in targets.items()}
+        draft, report = places.pop("output"), places.pop("report", None)
+        drafted = dataclasses.replace(options, **places)
+        if options.cache:
+            from qnnconv.cache import through_cache
+
+            result = through_cache(model, drafted, sources(), draft, build)
+        else:
+            result = build(model, drafted, draft)
+        result.output = str(options.output)
+        accept(result, draft)
+        drafts.adopt(set(draft.parent.iterdir()) - {draft}, targets["output"].parent)
+        if report:
+            from qnnconv.report import write_report
+
+            write_report(result, report)
     return result
+
+
+def writer_for(output: Path) -> "Callable[[Model, Options, SdkProcess, Path], Result]":
+    """The output's suffix chooses its form."""
+    from qnnconv.compiling import compile_model
+
+    return compile_model

@@ -19,3 +19,4 @@ class Result:
     rewrites: dict[str, int]  # how often each fired
     notes: list[str] = field(default_factory=list)  # where the binary's edge differs from the model's, and the like
     snr_db: dict[str, float] = field(default_factory=dict)  # by output, where it was measured
+    cached: bool = False  # whether it came from the cache

@@ -1,12 +1,21 @@
 """Views of a conversion's result."""
 
 import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from qnnconv.files import PathLike, replacing
 from qnnconv.report.plain import as_plain
-from qnnconv.result import Result
+
+if TYPE_CHECKING:
+    from qnnconv.result import Result
+
+FORMAT = 1
 
 
-def write_report(result: Result, path: PathLike) -> None:
-    with replacing(path) as draft:
-        draft.write_text(json.dumps({"format": 1, **as_plain(result)}, indent=1) + "\n", encoding="utf-8")
+def as_report(result: "Result") -> dict[str, Any]:
+    """The same whether or not the result came from the cache."""
+    return {"format": FORMAT} | {name: value for name, value in as_plain(result).items() if name != "cached"}
+
+
+def write_report(result: "Result", draft: Path) -> None:
+    draft.write_text(json.dumps(as_report(result), indent=1) + "\n", encoding="utf-8")

@@ -1,8 +1,11 @@
-"""Results as the values that JSON has."""
+"""Results as the values that JSON has, and back."""
 
 import dataclasses
-from collections.abc import Mapping
+import typing
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+from qnnconv.option_kinds import alternatives
 
 
 def as_plain(value: Any) -> Any:
@@ -14,4 +17,26 @@ def as_plain(value: Any) -> Any:
         return {key: as_plain(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
         return [as_plain(each) for each in value]
+    if hasattr(value, "item"):
+        return value.item()  # a numpy scalar
     return value if value is None or isinstance(value, str | int | float) else str(value)
+
+
+def from_plain(annotation: Any, value: Any) -> Any:
+    """What `as_plain` was given, which had this type."""
+    import numpy as np
+
+    if value is None:
+        return None
+    annotation = alternatives(annotation)[0]
+    kind, arguments = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
+    if kind is np.dtype:
+        return np.dtype(value)
+    if dataclasses.is_dataclass(kind) or hasattr(kind, "_fields"):
+        types = typing.get_type_hints(kind)
+        return annotation(**{name: from_plain(types[name], each) for name, each in value.items()})
+    if kind in (dict, Mapping):
+        return {key: from_plain(arguments[1], each) for key, each in value.items()}
+    if kind in (list, Sequence):
+        return [from_plain(arguments[0], each) for each in value]
+    return tuple(value) if kind is tuple else value

@@ -10,7 +10,7 @@ MOST_PORTS_SHOWN = 12
 
 
 def summary(result: Result) -> Iterator[str]:
-    yield f"Wrote {result.output} ({size_text(result.size_bytes)})"
+    yield f"Wrote {result.output} ({size_text(result.size_bytes)}{', from the cache' if result.cached else ''})"
     yield _row("SoC", result.soc)
     yield _row("Runtime", f"the device needs QNN {result.sdk_version} or newer")
     yield from _ports("Input", result.inputs, MOST_PORTS_SHOWN)

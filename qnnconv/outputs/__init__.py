@@ -1,0 +1,1 @@
+"""The forms of output besides a bare context binary."""
