@@ -6,6 +6,7 @@ from pathlib import Path
 from qnnconv.arrays import Port
 from qnnconv.chips import find_soc
 from qnnconv.frontend.reader import Model
+from qnnconv.graph import Graph
 from qnnconv.options import Options
 from qnnconv.pipeline import prepare, quantizer_for
 from qnnconv.result import Result
@@ -15,6 +16,11 @@ from qnnconv.sdk.process import SdkProcess
 
 def compile_model(model: Model, options: Options, process: SdkProcess, binary: Path) -> Result:
     """Write `binary`, a draft that the caller puts in place. `process` is used up."""
+    return compile_keeping_graph(model, options, process, binary)[0]
+
+
+def compile_keeping_graph(model: Model, options: Options, process: SdkProcess, binary: Path) -> tuple[Result, Graph]:
+    """Also gives the lowered graph that the binary was built from."""
     soc = find_soc(options.soc)
     quantizer = quantizer_for(model, options)
     graph = prepare(model, options, quantizer)
@@ -44,4 +50,4 @@ def compile_model(model: Model, options: Options, process: SdkProcess, binary: P
 
         options.progress("Verifying")
         result.snr_db = verify(model, binary, options)
-    return result
+    return result, graph

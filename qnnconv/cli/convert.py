@@ -11,12 +11,18 @@ from qnnconv.cli.quantize_options import quantize_options
 
 
 @click.command()
-@click.option("-o", "--output", required=True, metavar="FILE", help="The context binary to write.")
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    metavar="FILE",
+    help="A context binary (.bin), an EPContext model (.onnx) or a .dlc.",
+)
 @model_options
 @quantize_options
 @click.option("--verify", is_flag=True, help="Run the binary on the emulator against ONNX Runtime's CPU values.")
 @click.option("--min-snr", type=float, metavar="DB", help="Fail if an output's SNR is below this. Default: 30.")
-@click.option("--report", metavar="FILE.json", help="Also write the summary to a file.")
+@click.option("--report", metavar="FILE", help="Also write a report, as .json or .html.")
 @click.option("--no-cache", "cache", flag_value=False, default=True, help="Neither read nor write the cache.")
 @sdk_options
 def convert(model: str, **options: Any) -> None:

@@ -45,7 +45,7 @@ class Tensor(c.Structure):
     _fields_ = (
         ("version", u64), ("id", u32), ("name", c.c_char_p), ("role", u32), ("format", u32), ("type", u32),
         ("quantization", Quantization), ("rank", u32), ("dims", c.POINTER(u32)), ("memory", u32),
-        ("data", ptr), ("size", u32), ("_version_2", u64 * 3),
+        ("data", ptr), ("size", u32), ("_dynamic_dims", ptr), ("sparse_layout", u32), ("_version_2", u32 * 3),
     )  # fmt: skip
 
 

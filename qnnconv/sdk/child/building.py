@@ -6,7 +6,7 @@ import struct
 from typing import Any
 
 from qnnconv.sdk.child import abi
-from qnnconv.sdk.child.abi import Call, custom_configs
+from qnnconv.sdk.child.abi import Call, Failure, custom_configs
 from qnnconv.sdk.child.backend import Backend
 from qnnconv.sdk.child.quantization import set_quantization
 
@@ -47,6 +47,7 @@ class Context:
     ) -> abi.Tensor:
         tensor = abi.Tensor(2, 0, name.encode(), role, 0, type, abi.Quantization(UNDEFINED, UNDEFINED), len(dims))
         tensor.dims = (abi.u32 * len(dims))(*dims)
+        tensor.sparse_layout = UNDEFINED  # 0 is a sparse layout, which a DLC would record
         if quantization:
             self._keep_alive.append(set_quantization(tensor.quantization, quantization))
         if payload:
@@ -94,7 +95,11 @@ class Context:
         )
         return memoryview(buffer)[: written.value]
 
-    def free(self) -> None:
+    def write_dlc(self) -> None:
+        """The IR backend writes its file when the context is freed."""
+        if self.rejected:
+            raise Failure(f"the DLC writer rejects {len(self.rejected)} ops. Run with -v for its log")
+        self.call(Call.GRAPH_FINALIZE, self.graph, None, None)
         self.call(Call.CONTEXT_FREE, self.handle, None)
 
     def _begin(self, name: str, settings: list[bytes]) -> None:
