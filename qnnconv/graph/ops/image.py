@@ -1,11 +1,11 @@
-"""Pooling and resizing of channels-last images."""
+"""Pooling, resizing and normalising of channels-last images."""
 
 import functools
 from typing import Any
 
 import numpy as np
 
-from qnnconv.graph.ops.definition import OPS, Kind, OpDef
+from qnnconv.graph.ops.definition import OPS, Kind, OpDef, same_shape
 from qnnconv.graph.ops.movement import Pads
 from qnnconv.graph.ops.network import window_positions, window_taps
 from qnnconv.graph.types import Array, Shape
@@ -27,6 +27,32 @@ def _average_pool(x: Array, filter_size: Shape, stride: Shape, pad_amount: Pads,
     return total(x, 0) / total(np.ones_like(x[:1, ..., :1]), count_pad_for_edges)
 
 
+def bilinear_sources(size: int, count: int, align_corners: bool, half_pixel_centers: bool) -> Array:
+    """Where along an axis each of ResizeBilinear's `count` outputs reads."""
+    step = (size - 1) / max(count - 1, 1) if align_corners else size / count
+    shift = 0.5 * half_pixel_centers
+    return np.clip((np.arange(count) + shift) * step - shift, 0, size - 1)
+
+
+def _bilinear(x: Array, shape: Shape, **mode: bool) -> Array:
+    for axis in (1, 2):
+        at = bilinear_sources(x.shape[axis], shape[axis], **mode)
+        low, high = (x.take(whole(at).astype(int), axis) for whole in (np.floor, np.ceil))
+        x = low + (high - low) * (at % 1).astype(x.dtype).reshape(-1, *(1,) * (3 - axis))
+    return x
+
+
+def _pixel_shuffle(x: Array, block_size: Shape) -> Array:
+    by_pixel = x.reshape(*x.shape[:3], -1, block_size[0] * block_size[1]).mT
+    return OPS["DepthToSpace"].evaluate(by_pixel.reshape(x.shape), block_size)
+
+
+def _group_norm(x: Array, gain: Array, bias: Array, epsilon: float, group: int) -> Array:
+    groups = x.reshape(x.shape[0], -1, group, x.shape[-1] // group)
+    mean, variance = (moment(groups, (1, 3), np.float64, keepdims=True).astype(x.dtype) for moment in (np.mean, np.var))
+    return ((groups - mean) / np.sqrt(variance + epsilon)).reshape(x.shape) * gain + bias
+
+
 OPS["PoolMax2d"] = OpDef("PoolMax2d", Kind.OTHER, _pool_shape, _max_pool)
 OPS["PoolAvg2d"] = OpDef("PoolAvg2d", Kind.OTHER, _pool_shape, _average_pool)
 # Repeats each pixel a whole number of times.
@@ -36,3 +62,7 @@ OPS["Upsample"] = OpDef(
     lambda x, shape: shape,
     lambda x, shape: x.repeat(shape[1] // x.shape[1], 1).repeat(shape[2] // x.shape[2], 2),
 )
+OPS["ResizeBilinear"] = OpDef("ResizeBilinear", Kind.OTHER, lambda x, shape, **_mode: shape, _bilinear)
+# DepthToSpace for channels taken as [channels, *block].
+OPS["PixelShuffle"] = OPS["DepthToSpace"]._replace(evaluate=_pixel_shuffle, qnn_params={"mode": 1})
+OPS["GroupNorm"] = OpDef("GroupNorm", Kind.OTHER, same_shape, _group_norm)
