@@ -33,6 +33,7 @@ class Encoding:
 
     `scale` is one number, or has the tensor's rank. Its length along each axis then divides the tensor's: 1 where
     it is shared, the full length for channels, and in between for blocks. `zero_point` is one number or alike.
+    Only a constant's scale may be negative.
     """
 
     scale: Array
@@ -86,8 +87,8 @@ class Encoding:
     @property
     def limits(self) -> tuple[float, float]:
         """The lowest real value and the highest."""
-        low, high = ((code - self.zero_point.astype(np.int64)) * self.scale for code in self.codes)
-        return float(low.min()), float(high.max())
+        ends = np.asarray([(code - self.zero_point.astype(np.int64)) * self.scale for code in self.codes])
+        return float(ends.min()), float(ends.max())
 
     @property
     def dtype(self) -> DType:
@@ -287,4 +288,4 @@ def _multiplied(weights: Tensor, factor: Tensor) -> Encoding | None:
         if mirrored is None or mirrored.min() < encoding.codes[0] or mirrored.max() > encoding.codes[1]:
             zero_point = np.where(values < 0, sum(encoding.codes) - zero_point, zero_point)
     scale = encoding.scale * np.where(values == 0, 1, abs(values))
-    return replace(encoding, scale=scale, zero_point=zero_point) if scale.min() > 1e-30 else None
+    return replace(encoding, scale=scale, zero_point=zero_point) if abs(scale).min() > 1e-30 else None

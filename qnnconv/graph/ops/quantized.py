@@ -12,5 +12,5 @@ OPS["FromCodes"] = OpDef(None, Kind.ELEMENTWISE, same_shape, lambda x, encoding,
 
 # What lowering puts between floats and codes, and between two encodings.
 OPS["Quantize"] = OpDef("Quantize", Kind.OTHER, same_shape, lambda x, **_: x)
-OPS["Dequantize"] = OpDef("Dequantize", Kind.OTHER, same_shape, lambda x: x)
+OPS["Dequantize"] = OpDef("Dequantize", Kind.OTHER, same_shape, lambda x, **_: x)
 OPS["Convert"] = OpDef("Convert", Kind.OTHER, same_shape, lambda x, **_: x)

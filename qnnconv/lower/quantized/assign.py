@@ -1,0 +1,136 @@
+"""The walk that decides which tensors are integer, and puts conversions between them and the rest."""
+
+import functools
+
+from qnnconv.chips import Soc
+from qnnconv.graph import Graph, Tensor
+from qnnconv.graph.encoding import Encoding, requantize
+from qnnconv.graph.rewrite import rewrite
+from qnnconv.graph.types import FLOAT16, FLOAT32
+from qnnconv.lower.quantized import codes
+from qnnconv.lower.quantized.forms import integer_form, selects
+from qnnconv.lower.quantized.weights import PRODUCTS, encoding_beside_floats
+
+
+def assign_codes(graph: Graph, soc: Soc) -> None:
+    """Afterwards a tensor has an encoding only if it is integer on the chip, and its type is that of its codes."""
+    if not any(tensor.encoding or "encoding" in tensor.params for tensor in graph.order()):
+        return
+    rewrite(graph, codes.rules)
+    order = graph.order()
+    walk = _Walk(graph, soc, _wanted_encodings(order))
+    for tensor in order:
+        if tensor.inputs and not tensor.detached:
+            graph.origin = tensor.origin
+            walk.visit(tensor)
+    graph.origin = None
+    graph.prune()
+    for tensor in graph.order([*graph.inputs, *graph.outputs]):
+        tensor.params = {key: value for key, value in tensor.params.items() if key != "encoding"}
+        if tensor.is_constant and tensor not in walk.encoded_constants:
+            tensor.encoding = None
+        if tensor.encoding:
+            tensor.dtype = tensor.encoding.dtype
+
+
+def _wanted_encodings(order: list[Tensor]) -> dict[Tensor, Encoding]:
+    """For each tensor whose values all end in Snaps, an encoding that serves those."""
+    wanted: dict[Tensor, Encoding] = {}
+    for tensor in reversed(order):
+        asked = {
+            reader.params["encoding"].with_sign(False) if reader.op == "Snap" else wanted.get(reader)
+            for reader in tensor.readers
+            if reader.op == "Snap" or selects(reader)
+        }
+        found = [each for each in asked if each]
+        if found and len(found) == len(asked) and all(r.op == "Snap" or selects(r) for r in tensor.readers):
+            wanted[tensor] = found[0] if len(found) == 1 else _serving_all(found)
+    return wanted
+
+
+def _serving_all(encodings: list[Encoding]) -> Encoding:
+    lows, highs = zip(*(each.limits for each in encodings))
+    return Encoding.covering(min(lows), max(highs), 16)
+
+
+class _Walk:
+    def __init__(self, graph: Graph, soc: Soc, wanted: dict[Tensor, Encoding]) -> None:
+        self.graph, self.soc, self.wanted = graph, soc, wanted
+        self.encoded_constants: set[Tensor] = set()
+        self._encoded = functools.cache(requantize)
+
+    def visit(self, tensor: Tensor) -> None:
+        source, encoding = tensor.inputs[0], tensor.params.get("encoding")
+        match tensor.op:
+            case "Snap" if encoding:
+                same = source.encoding and source.encoding.with_sign(False) == encoding.with_sign(False)
+                self.graph.replace(tensor, source if same else self.as_codes(source, encoding.with_sign(False)))
+            case "FromCodes":  # only those of a graph input are left
+                source.inputs[0].encoding, source.inputs[0].dtype = encoding, FLOAT32
+                self.graph.replace(tensor, source.inputs[0])
+            case "ToCodes" if encoding:  # and those that only outputs read
+                for output in list(tensor.readers):
+                    output.encoding = encoding
+                    _rewire(output, [self.as_codes(source, encoding)])
+            case "CastOut" if tensor.is_float and source.encoding and not source.is_constant:
+                tensor.op = "Dequantize"
+            case "CastIn" | "CastOut":
+                pass
+            case "Cast" if "unit" in tensor.params:
+                unit = tensor.params.pop("unit")
+                if tensor.is_float:
+                    tensor.encoding = unit
+                else:
+                    _rewire(tensor, [self.as_codes(source, unit)])
+            case _:
+                self._visit_op(tensor)
+
+    def _visit_op(self, tensor: Tensor) -> None:
+        form = integer_form(tensor, self.wanted.get(tensor), self.soc)
+        if form is None:
+            inputs = [self.as_floats(x) for x in tensor.inputs]
+            if tensor.op in PRODUCTS and (kept := encoding_beside_floats(tensor)):
+                inputs[1] = self.as_codes(inputs[1], kept)
+            _rewire(tensor, inputs)
+            return
+        _rewire(tensor, [self.as_codes(x, each) if each else x for x, each in zip(tensor.inputs, form.inputs)])
+        tensor.encoding = form.result
+        if tensor.op in ("Relu", "Clip"):
+            self.graph.replace(tensor, self._clamped(tensor))
+
+    def _clamped(self, clip: Tensor) -> Tensor:
+        """The HTP folds Relu and ReluMinMax into a convolution by dropping them, whatever its encoding holds."""
+        x, encoding = clip.inputs[0], clip.encoding
+        assert encoding is not None
+        (low, high), slack = encoding.limits, float(encoding.scale) / 2
+        floor, ceiling = clip.params.get("min_value", 0.0), clip.params.get("max_value", high)
+        for op, bound, binds in (("Max", floor, floor > low + slack), ("Min", ceiling, ceiling < high - slack)):
+            if binds:
+                x = x.apply(op, self.as_codes(self.graph.constant(bound, FLOAT32).reshape((1,) * x.rank), encoding))
+                x.encoding = encoding
+        return x
+
+    def as_codes(self, x: Tensor, encoding: Encoding) -> Tensor:
+        if x.is_constant:
+            self.encoded_constants.add(result := self._encoded(x, encoding))
+            return result
+        if x.encoding == encoding:
+            return x
+        if x.op == "CastIn" and x.inputs[0].dtype in (FLOAT16, FLOAT32):
+            x = x.inputs[0]  # with no rounding to fp16 on the way
+        if x.encoding is None and encoding.signed:
+            x = self.as_codes(x, encoding.with_sign(False))
+        result = x.apply("Convert" if x.encoding else "Quantize", encoding=encoding, dtype=FLOAT32)
+        result.encoding = encoding
+        return result
+
+    def as_floats(self, x: Tensor) -> Tensor:
+        return x.apply("Dequantize", dtype=FLOAT32) if x.encoding and not x.is_constant else x
+
+
+def _rewire(tensor: Tensor, inputs: list[Tensor]) -> None:
+    for x in tensor.inputs:
+        x.readers.pop(tensor, None)
+    tensor.inputs = tuple(inputs)
+    for x in inputs:
+        x.readers[tensor] = None

@@ -1,0 +1,85 @@
+"""The encodings that the HTP takes for the second operand of a convolution or a matrix product."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from qnnconv.chips import Soc
+from qnnconv.graph import Tensor
+from qnnconv.graph.encoding import Encoding
+
+PRODUCTS = ("Conv2d", "Conv3d", "TransposeConv2d", "MatMul")
+WEIGHT_CEILING = 0x7F7F  # 16-bit weights saturate here
+LARGEST_BIAS = 2**30  # leaves room in 32 bits for what the zero points add
+
+
+def has_wide_weights(soc: Soc) -> bool:
+    return soc.arch >= 73
+
+
+def static_encoding(product: Tensor, soc: Soc) -> Encoding:
+    """The weights' own, or one with the same values, or else the nearest that the chip takes."""
+    w, channel = product.inputs[1], _output_axis(product)
+    widest, own = 16 if has_wide_weights(soc) else 8, w.encoding
+    if own is not None and own.axes in ((), (channel,)) and own.scale.size in (1, w.shape[channel]):
+        signed = own.with_sign(True)
+        positive = own.scale.min() > 0
+        if own.bits <= 8 and positive and not signed.zero_point.any():
+            return replace(signed, bits=4 if own.bits <= 4 else 8)
+        if own.bits <= 8 and positive and own.per_tensor:
+            return replace(own.with_sign(False), bits=8)
+        steps = np.rint(w.value / abs(own.scale))
+        for bits, ceiling in ((8, 127), (16, WEIGHT_CEILING)):
+            if bits <= widest and -ceiling - 1 <= steps.min() and steps.max() <= ceiling:
+                return Encoding(abs(own.scale), np.asarray(0), bits, True)
+    bits = 8 if own is not None and own.bits <= 4 else widest
+    note = f"Weights in an encoding that {soc.name} does not take were rounded to {bits} bits, per output channel"
+    if note not in w.graph.notes:
+        w.graph.notes.append(note)
+    others = tuple(axis for axis in range(w.rank) if axis != channel)
+    return Encoding.symmetric(abs(w.value).max(others, keepdims=True), bits)
+
+
+def run_time_encoding(w: Tensor, bits: int, soc: Soc) -> Encoding:
+    """For an operand that is computed. Beside `bits` = 16, the HTP needs it symmetric."""
+    assert w.encoding is not None
+    own = w.encoding.with_sign(False)
+    if own.bits == 8 and (bits == 8 or not has_wide_weights(soc)):
+        return own
+    if not has_wide_weights(soc):
+        return Encoding.covering(*own.limits, 8)
+    if not own.with_sign(True).zero_point:
+        return w.encoding if own.bits == 8 else own
+    return Encoding.symmetric(max(map(abs, own.limits)), 16).with_sign(False)
+
+
+def with_bias(weights: Encoding, bias: Tensor, source: Encoding) -> tuple[Encoding, Encoding]:
+    """The encodings of the weights and the bias.
+
+    Beside weights with a scale per channel, the HTP ignores the bias's scale and takes the input's times theirs. A
+    channel whose bias would overflow then needs coarser weights; next to such a bias, they hardly count.
+    """
+    needed = abs(bias.value) / LARGEST_BIAS
+    if weights.per_tensor:
+        scale = np.maximum(weights.scale * source.scale, needed.max())
+    else:
+        weights = replace(weights, scale=np.maximum(weights.scale, needed / source.scale))
+        scale = weights.scale.ravel() * source.scale
+    return weights, Encoding(np.maximum(scale, 1e-37), np.asarray(0), 32, True)
+
+
+def encoding_beside_floats(product: Tensor) -> Encoding | None:
+    """The encoding in which a float product can keep its quantized weights. None if they have to be fp16."""
+    w, channel = product.inputs[1], _output_axis(product)
+    if not w.is_constant or w.encoding is None or w.encoding.bits > 8 or w.size != w.shape[-1] * w.shape[-2]:
+        return None
+    if product.op not in ("Conv2d", "MatMul") or product.params.get("group", 1) != 1:
+        return None
+    signed = w.encoding.with_sign(True)
+    if signed.axes != (channel,) or signed.scale.size != w.shape[channel] or signed.zero_point.any():
+        return None  # the HTP takes zero points here, and ignores them
+    return replace(signed, bits=4 if signed.bits <= 4 else 8) if signed.scale.min() > 0 else None
+
+
+def _output_axis(product: Tensor) -> int:
+    return product.inputs[1].rank - (2 if product.params.get("transpose_in1") else 1)
