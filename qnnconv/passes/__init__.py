@@ -2,13 +2,14 @@
 
 from qnnconv.graph import Graph
 from qnnconv.graph.rewrite import Rules, rewrite
-from qnnconv.passes import activations, affine, algebra, attention, layout, linear, movement, norms
+from qnnconv.passes import activations, affine, algebra, attention, layout, linear, masks, movement, norms
 from qnnconv.passes.tokens import fold_tokens
 
 
 def simplify(graph: Graph) -> None:
     """Bring every exporter's spelling to one form."""
     rewrite(graph, Rules(movement.merges, movement.rules, algebra.rules, norms.rules, activations.rules))
+    masks.tame_masks(graph)
 
 
 def optimise(graph: Graph) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
-from qnnconv.graph.rewrite import Rules
+from qnnconv.graph.rewrite import Rules, either_order
 
 CONVS = ("Conv2d", "Conv3d", "TransposeConv2d")
 WEIGHTED = (*CONVS, "LayerNorm", "RmsNorm")  # their inputs are x, a factor and a bias, with channels last
@@ -20,9 +20,9 @@ def merge_constants(y: Tensor) -> Tensor | None:
     """Leaves at most one Mul and then one Add."""
     match y:
         case Tensor(outer, [Tensor("Mul" | "Add" as inner, [x, a]) as step, b]) if _mergeable(step, a, b):
-            if outer == inner and _is_moderate(merged := y.with_inputs(a, b)):
+            if outer == inner and _is_moderate(merged := y.with_inputs(a, b), outer):
                 return y.with_inputs(x, merged)
-            if (inner, outer) == ("Add", "Mul") and _is_moderate(b) and _is_moderate(a * b):
+            if (inner, outer) == ("Add", "Mul") and _is_moderate(b) and _is_moderate(a * b, "Add"):
                 return x * b + a * b
     return None
 
@@ -58,12 +58,38 @@ def fold_into_consumer(conv: Tensor) -> Tensor | None:
     if step.op not in ("Mul", "Add") or not all(_can_take(reader, step) for reader in step.readers):
         return None
     x, constant = step.inputs
-    if not (x.shape == step.shape and _is_per_channel(constant, x) and _is_moderate(constant)):
+    if not (x.shape == step.shape and _is_per_channel(constant, x) and _is_moderate(constant, step.op)):
         return None
     weighted = w * _by_filter(constant, conv)
     if step.op == "Mul":
         return conv.with_inputs(x, weighted, bias)
-    return conv.with_inputs(x, w, bias + fn.reduce("ReduceSum", weighted, range(w.rank - 1), keep=False))
+    if np.any(pads := conv.params["pad_amount"]):  # padding with minus the offset still adds nothing, and is free
+        x = fn.pad(x, ((0, 0), *pads, (0, 0)), -constant.value.item())
+    return conv.with_inputs(
+        x, w, bias + fn.reduce("ReduceSum", weighted, range(w.rank - 1), keep=False), pad_amount=((0, 0),) * len(pads)
+    )
+
+
+@rules("Pad")
+def scale_after_padding(padded: Tensor) -> Tensor | None:
+    """Brings a factor next to the convolution that can take it."""
+    match padded.inputs[0]:
+        case Tensor("Mul", [x, factor]) as product if product.has_one_reader and factor.scalar and x.is_float:
+            fill = padded.params["pad_constant_value"] / factor.scalar
+            if abs(fill) <= MODERATE and all(_can_take(reader, product) for reader in padded.readers):
+                return padded.with_inputs(x, pad_constant_value=fill) * factor.scalar
+    return None
+
+
+@rules("Add")
+def factor_out_gate(y: Tensor) -> Tensor | None:
+    """x + x * gate is x * (gate + 1): one pass over x rather than two."""
+    for x, product in either_order(y):
+        if product.op == "Mul" and product.has_one_reader and x in product.inputs and y.is_float:
+            gate = product.inputs[product.inputs[0] is x]
+            if 4 * gate.size <= x.size and gate.op in ("Clip", "Sigmoid"):  # near 1, so the sum loses nothing
+                return x * (gate + 1)
+    return None
 
 
 @rules("Conv2d")
@@ -83,8 +109,9 @@ def _mergeable(step: Tensor, a: Tensor, b: Tensor) -> bool:
     return step.is_float and step.has_one_reader and small and (a.shape == b.shape or 1 in (a.size, b.size))
 
 
-def _is_moderate(constant: Tensor) -> bool:
-    return bool(1 / MODERATE <= np.abs(constant.value).max() <= MODERATE)
+def _is_moderate(constant: Tensor, op: str = "Mul") -> bool:
+    largest = np.abs(constant.value).max()
+    return bool(largest <= MODERATE and (op == "Add" or largest >= 1 / MODERATE))
 
 
 def _has_weights(layer: Tensor) -> bool:
@@ -101,10 +128,11 @@ def _is_per_channel(constant: Tensor, x: Tensor) -> bool:
 
 
 def _can_take(conv: Tensor, step: Tensor) -> bool:
-    """An offset would also be owed to the padding."""
     if conv.op not in ("Conv2d", "Conv3d") or not _has_weights(conv):
         return False
-    return step.op == "Mul" or not np.any(conv.params["pad_amount"])
+    return (
+        step.op == "Mul" or (step.inputs[1].size == 1 and conv.op == "Conv2d") or not np.any(conv.params["pad_amount"])
+    )
 
 
 def _by_filter(per_input: Tensor, conv: Tensor) -> Tensor:

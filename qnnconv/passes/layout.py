@@ -21,23 +21,27 @@ rules("Transpose")(cancel_transposes)
 
 @rules(Kind.ELEMENTWISE, Kind.ROWWISE, Kind.REDUCTION, "Slice", "Concat", "Pad", "Tile")
 def move_ahead_of_layout_change(y: Tensor) -> Tensor:
-    if y.op == "Cast" or y.is_constant:
-        return y
-    for x in _data(y):
-        if x.op in ("Transpose", "Reshape") and (OPS[y.op].kind is not Kind.ELEMENTWISE or x.shape == y.shape):
-            moved = _ahead_of_transpose(y, x) if x.op == "Transpose" else _ahead_of_reshape(y, x)
-            if moved is not None:
-                return moved
+    """Follows the input that came from a convolution, if one did."""
+    for x in sorted(_data(y), key=lambda x: x.params.get("perm") not in CHANNELS_FIRST):
+        if (moved := _ahead_of(y, x)) is not y:
+            return moved
     return y
 
 
+def _ahead_of(y: Tensor, x: Tensor) -> Tensor:
+    if y.op == "Cast" or x not in _data(y) or (OPS[y.op].kind is Kind.ELEMENTWISE and x.shape != y.shape):
+        return y
+    moved = _ahead_of_transpose(y, x) if x.op == "Transpose" else _ahead_of_reshape(y, x) if x.op == "Reshape" else None
+    return y if moved is None else moved
+
+
 def _data(y: Tensor) -> tuple[Tensor, ...]:
-    return y.inputs if OPS[y.op].kind is Kind.ELEMENTWISE or y.op == "Concat" else y.inputs[:1]
+    return y.inputs if y.inputs and (OPS[y.op].kind is Kind.ELEMENTWISE or y.op == "Concat") else y.inputs[:1]
 
 
-def _rebuilt(y: Tensor, data: list[Tensor], params: dict[str, Any]) -> Tensor:
-    moved = y.with_inputs(*data, *y.inputs[len(data) :], **params)
-    return move_ahead_of_layout_change(moved)
+def _rebuilt(y: Tensor, x: Tensor, data: list[Tensor], params: dict[str, Any]) -> Tensor:
+    """`y` ahead of `x`, and of any further movement that feeds `x`."""
+    return _ahead_of(y.with_inputs(*data, *y.inputs[len(data) :], **params), x.inputs[0])
 
 
 def _ahead_of_transpose(y: Tensor, x: Tensor) -> Tensor | None:
@@ -52,7 +56,7 @@ def _ahead_of_transpose(y: Tensor, x: Tensor) -> Tensor | None:
         key: tuple(y.params[key][axis] for axis in back) for key in PER_AXIS_PARAMS if key in y.params
     }
     params |= _mapped_axes(y, dict(enumerate(perm)))
-    return transposed(_rebuilt(y, [transposed(other, back) for other in _data(y)], params), perm)
+    return transposed(_rebuilt(y, x, [transposed(other, back) for other in _data(y)], params), perm)
 
 
 def _is_free_to_move(x: Tensor, perm: list[int]) -> bool:
@@ -65,7 +69,7 @@ def _ahead_of_reshape(y: Tensor, x: Tensor) -> Tensor | None:
     source, kind = x.inputs[0], OPS[y.op].kind
     if y.op == "Slice":
         ranges = slice_before_reshape(x, spans(y))
-        return None if ranges is None else move_ahead_of_layout_change(fn.sliced(source, ranges)).reshape(y.shape)
+        return None if ranges is None else _ahead_of(fn.sliced(source, ranges), source).reshape(y.shape)
     if source.rank != 4 and source.op != "Transpose":  # only images and rows of tokens are worth staying in
         return None
     kept = kept_axes(x.shape, source.shape)
@@ -86,7 +90,7 @@ def _ahead_of_reshape(y: Tensor, x: Tensor) -> Tensor | None:
     else:
         return None
     data = [other.reshape(shape) for other, shape in zip(_data(y), shapes) if shape is not None]
-    return _rebuilt(y, data, params | _mapped_axes(y, kept)).reshape(y.shape) if len(data) == len(shapes) else None
+    return _rebuilt(y, x, data, params | _mapped_axes(y, kept)).reshape(y.shape) if len(data) == len(shapes) else None
 
 
 def _axes_worked_on(y: Tensor) -> set[int]:
