@@ -46,11 +46,11 @@ def deliver(
     options: Options,
     build: Build,
     keep: Sequence[Path] = (),
-    accept: Callable[["Result", Path], None] = lambda result, draft: None,
+    accept: Callable[["Result"], None] = lambda result: None,
 ) -> "Result":
     """Put every output in place, calling `build` unless the cache has them.
 
-    No output replaces a source, or a file in `keep`. `accept` sees the finished draft, and may raise to discard it.
+    No output replaces a source, or a file in `keep`. `accept` may raise to discard the finished drafts.
     """
     from qnnconv.frontend.reader import read_model
     from qnnconv.sources import source_files
@@ -73,7 +73,7 @@ def deliver(
         else:
             result = build(model, drafted, draft)
         result.output = str(options.output)
-        accept(result, draft)
+        accept(result)
         drafts.adopt(set(draft.parent.iterdir()) - {draft}, targets["output"].parent)
         if report:
             from qnnconv.report import write_report
@@ -84,6 +84,10 @@ def deliver(
 
 def writer_for(output: Path) -> "Callable[[Model, Options, SdkProcess, Path], Result]":
     """The output's suffix chooses its form."""
+    if output.suffix.lower() == ".dlc":
+        from qnnconv.outputs.dlc import write_dlc
+
+        return write_dlc
     from qnnconv.compiling import compile_model
 
     return compile_model

@@ -1,6 +1,8 @@
 """What a conversion reports."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from qnnconv.arrays import Port
 from qnnconv.sdk.compiler import Estimate
@@ -19,4 +21,25 @@ class Result:
     rewrites: dict[str, int]  # how often each fired
     notes: list[str] = field(default_factory=list)  # where the binary's edge differs from the model's, and the like
     snr_db: dict[str, float] = field(default_factory=dict)  # by output, where it was measured
+    floor_cycles: int | None = None  # the least that arithmetic and memory traffic allow, where the limits are known
     cached: bool = False  # whether it came from the cache
+
+
+class Comparison(NamedTuple):
+    """One output of a real device against ONNX Runtime's."""
+
+    name: str
+    snr_db: float
+    passed: bool
+    on_device: str  # the first few values
+    on_cpu: str
+
+
+class Measurement(NamedTuple):
+    """A run on a real device."""
+
+    device: str
+    runtime: str  # the QNN version that it ran on
+    url: str  # the job's page on AI Hub
+    microseconds: int
+    outputs: Sequence[Comparison] = ()

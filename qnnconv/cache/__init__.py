@@ -1,5 +1,6 @@
 """Finished conversions, kept under a hash of everything that decides their bytes."""
 
+import contextlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,17 +21,15 @@ def through_cache(
     model: Model, options: Options, sources: Mapping[str, list[Path]], draft: Path, build: "Build"
 ) -> "Result":
     """Restore `draft` from the cache, or else build it and keep a copy."""
-    before = _stamps(sources)
-    try:
+    before, entry = _stamps(sources), None
+    with contextlib.suppress(Uncacheable):
         entry = Entry(cache_key(model, options, sources, find_sdk(options.sdk)))
-    except Uncacheable:
-        return build(model, options, draft)
-    if (kept := entry.restore(draft)) is not None:
+    if entry and (kept := entry.restore(draft)) is not None:
         from qnnconv.result import Result
 
         return from_plain(Result, kept | {"cached": True})
     result = build(model, options, draft)
-    if _stamps(sources) == before:  # else the key is that of files that were changed under us
+    if entry and _stamps(sources) == before:  # else the key is that of files that were changed under us
         entry.save(draft, as_plain(result) | {"output": ""})
     return result
 

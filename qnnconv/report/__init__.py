@@ -4,10 +4,13 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from qnnconv.errors import UsageError
+from qnnconv.files import PathLike
 from qnnconv.report.plain import as_plain
 
 if TYPE_CHECKING:
     from qnnconv.result import Result
+    from qnnconv.sdk.compiler import Estimate
 
 FORMAT = 1
 
@@ -17,5 +20,26 @@ def as_report(result: "Result") -> dict[str, Any]:
     return {"format": FORMAT} | {name: value for name, value in as_plain(result).items() if name != "cached"}
 
 
+def read_estimate(path: PathLike) -> "Estimate":
+    """From a JSON report."""
+    from qnnconv.sdk.compiler import Estimate
+
+    try:
+        report = json.loads(Path(path).read_text(encoding="utf-8-sig"))
+        if report["format"] != FORMAT:
+            raise UsageError(f"{path} has format {report['format']!r}, but this qnnconv reads format {FORMAT}")
+        if report["estimate"] is None:
+            raise UsageError(f"{path} has no estimate, as the SDK has no estimator for {report['soc']}")
+        return Estimate(str(report["estimate"]["soc"]), *(int(report["estimate"][key]) for key in Estimate._fields[1:]))
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        raise UsageError(f"{path} is not a JSON file that --report wrote ({error!r})") from None
+
+
 def write_report(result: "Result", draft: Path) -> None:
-    draft.write_text(json.dumps(as_report(result), indent=1) + "\n", encoding="utf-8")
+    """An HTML page if the file is named like one, else JSON."""
+    if draft.suffix.lower() in (".html", ".htm"):
+        from qnnconv.report.page import as_html
+
+        draft.write_text(as_html(result), encoding="utf-8")
+    else:
+        draft.write_text(json.dumps(as_report(result), indent=1) + "\n", encoding="utf-8")

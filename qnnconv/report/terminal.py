@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from qnnconv.arrays import Port
-from qnnconv.result import Result
+from qnnconv.result import Measurement, Result
+from qnnconv.sdk.compiler import Estimate
 from qnnconv.sdk.runtime import BinaryInfo
 
 MOST_PORTS_SHOWN = 12
@@ -16,8 +17,7 @@ def summary(result: Result) -> Iterator[str]:
     yield from _ports("Input", result.inputs, MOST_PORTS_SHOWN)
     yield from _ports("Output", result.outputs, MOST_PORTS_SHOWN)
     if estimate := result.estimate:
-        uncosted = f", leaving out {estimate.uncosted_ops} ops with no known cost" if estimate.uncosted_ops else ""
-        yield _row("Estimate", f"{estimate.microseconds / 1000:.3f} ms, {estimate.cycles:,} cycles{uncosted}")
+        yield _row("Estimate", estimate_text(estimate))
     yield from (_row("SNR", f"{name!r} {ratio} dB") for name, ratio in result.snr_db.items())
     yield from (_row("Note", note) for note in result.notes)
 
@@ -30,6 +30,22 @@ def contents(info: BinaryInfo) -> Iterator[str]:
         yield f"Graph {graph.name!r}"
         yield from _ports("Input", graph.inputs, len(graph.inputs))
         yield from _ports("Output", graph.outputs, len(graph.outputs))
+
+
+def measured(measurement: Measurement, estimate: Estimate | None) -> Iterator[str]:
+    yield f"Ran on {measurement.device}, with QNN {measurement.runtime}: {measurement.url}"
+    yield _row("Measured", f"{measurement.microseconds / 1000:.3f} ms")
+    if estimate:
+        yield _row("Estimate", f"{estimate_text(estimate)}, for {estimate.soc}")
+    for output in measurement.outputs:
+        yield _row("SNR", f"{output.name!r} {output.snr_db} dB{'' if output.passed else ', which is too low'}")
+        yield _row("", f"begins {output.on_device} on the device")
+        yield _row("", f"begins {output.on_cpu} in ONNX Runtime")
+
+
+def estimate_text(estimate: Estimate) -> str:
+    uncosted = f", leaving out {estimate.uncosted_ops} ops with no known cost" if estimate.uncosted_ops else ""
+    return f"{estimate.microseconds / 1000:.3f} ms, {estimate.cycles:,} cycles{uncosted}"
 
 
 def size_text(size: int) -> str:

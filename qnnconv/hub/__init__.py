@@ -1,0 +1,62 @@
+"""Binaries on real devices, through Qualcomm AI Hub, which is sent nothing unless one of these is called."""
+
+import math
+
+from qnnconv.accuracy.snr import snr_db
+from qnnconv.accuracy.verify import least_snr, reference_case
+from qnnconv.api import inspect
+from qnnconv.arrays import fit_inputs
+from qnnconv.errors import QnnconvError
+from qnnconv.files import PathLike
+from qnnconv.frontend.reader import read_model
+from qnnconv.graph import Array
+from qnnconv.hub.service import measure
+from qnnconv.options import ModelSource, Options
+from qnnconv.result import Comparison, Measurement
+
+DEFAULT_TIMEOUT = 1800  # seconds
+_VALUES_SHOWN = 6
+
+
+def profile(
+    binary: PathLike,
+    *,
+    device: str | None = None,
+    graph: str | None = None,
+    timeout: int = DEFAULT_TIMEOUT,
+    sdk: PathLike | None = None,
+) -> Measurement:
+    """Upload a context binary and time it, on random inputs, on a device with its SoC."""
+    return measure(binary, inspect(binary, sdk=sdk), graph, None, device, timeout)[0]
+
+
+def verify(
+    binary: PathLike,
+    model: ModelSource,
+    options: Options | None = None,
+    *,
+    device: str | None = None,
+    timeout: int = DEFAULT_TIMEOUT,
+) -> Measurement:
+    """Upload a context binary and one set of inputs, and compare a device's outputs with ONNX Runtime's on the CPU.
+
+    `options` says how the model was converted, and gives the inputs and the least SNR. The model is not uploaded.
+    """
+    options = options or Options()
+    info = inspect(binary, sdk=options.sdk)
+    graph = info.graph()
+    feeds, expected = reference_case(read_model(model), options)
+    sizes = [math.prod(port.shape) for port in graph.outputs]
+    if sizes != [values.size for values in expected.values()]:
+        raise QnnconvError(f"{binary} was not made from this model with these options: their outputs differ")
+    names = {port.name for port in graph.inputs}
+    inputs = fit_inputs(graph.inputs, {name: x for name, x in feeds.items() if name in names} or feeds)
+    measurement, got = measure(binary, info, None, inputs, device, timeout)
+    outputs = [_compare(name, want, have, least_snr(options)) for (name, want), have in zip(expected.items(), got)]
+    return measurement._replace(outputs=outputs)
+
+
+def _compare(name: str, expected: Array, got: Array, least: float) -> Comparison:
+    ratio = snr_db(expected, got)
+    on_device, on_cpu = (" ".join(f"{x:.4g}" for x in values.ravel()[:_VALUES_SHOWN]) for values in (got, expected))
+    return Comparison(name, ratio, ratio >= least, on_device, on_cpu)

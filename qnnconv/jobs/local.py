@@ -1,0 +1,69 @@
+"""Building each job in a process of its own, so that a crash takes no other job with it."""
+
+import os
+import pickle
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from qnnconv.conversion import deliver
+from qnnconv.errors import QnnconvError, SdkError
+from qnnconv.files import scratch_folder
+from qnnconv.jobs.manifest import Job
+from qnnconv.jobs.memory import Budget, usable_cores
+from qnnconv.options import Options
+from qnnconv.result import Result
+
+
+def option_values(options: Options) -> dict[str, Any]:
+    """Those that can be sent to another process."""
+    return {name: value for name, value in vars(options).items() if name != "progress"}
+
+
+class LocalRunner:
+    def __init__(self, budget: Budget) -> None:
+        self.slots, self._budget = usable_cores(), budget
+        self._workers: set[subprocess.Popen[bytes]] = set()
+        self._lock, self._closed = threading.Lock(), False
+
+    def deliver(self, job: Job, keep: Sequence[Path], accept: Callable[[Result], None]) -> Result:
+        """A job that the cache has needs no process."""
+        return deliver(job.model, job.options, lambda _, options, draft: self._build(job, options, draft), keep, accept)
+
+    def _build(self, job: Job, options: Options, draft: Path) -> Result:
+        with self._budget.holding(job.memory_mb or 0), scratch_folder(draft.parent) as folder:
+            (exchange := folder / "exchange").write_bytes(pickle.dumps((job.model, option_values(options), draft)))
+            status = self._run([sys.executable, "-P", "-m", "qnnconv.jobs.worker", str(exchange)], job.timeout_seconds)
+            if status:
+                how = f"signal {-status}" if status < 0 else f"exit status {status}"
+                hint = " (the system may have run out of memory: set memory_mb)" if status == -9 else ""
+                raise SdkError(f"the conversion crashed with {how}{hint}")
+            reply = pickle.loads(exchange.read_bytes())  # which our own worker wrote, in a private folder
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            for worker in self._workers:
+                worker.kill()
+
+    def _run(self, command: list[str], timeout: float | None) -> int:
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}  # so that it runs the code that we do
+        with self._lock:
+            if self._closed:
+                raise QnnconvError("the batch was stopped")
+            self._workers.add(worker := subprocess.Popen(command, stdin=subprocess.PIPE, env=environment))
+        with worker:
+            try:
+                return worker.wait(timeout)
+            except subprocess.TimeoutExpired:
+                raise SdkError(f"the conversion took longer than timeout_seconds = {timeout:g}") from None
+            finally:
+                worker.kill()
+                with self._lock:
+                    self._workers.remove(worker)

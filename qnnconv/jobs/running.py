@@ -1,0 +1,142 @@
+"""A whole batch: choosing the jobs, running them side by side, and writing the summaries."""
+
+import contextlib
+import dataclasses
+import functools
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
+
+from qnnconv.errors import QnnconvError, SdkError, UsageError
+from qnnconv.files import PathLike
+from qnnconv.frontend.reader import read_model
+from qnnconv.jobs import memory, summaries
+from qnnconv.jobs.gates import Figures, broken_gates, change_percent, read_baselines
+from qnnconv.jobs.local import LocalRunner
+from qnnconv.jobs.manifest import Job, read_manifest
+from qnnconv.jobs.outcome import Outcome, Runner
+from qnnconv.option_kinds import WRITTEN, named_paths
+from qnnconv.outputs.drafts import Drafts
+from qnnconv.result import Result
+from qnnconv.sources import source_files
+
+_DEVICES_AT_ONCE = 8
+
+
+def batch(
+    manifest: PathLike,
+    output: PathLike,
+    *,
+    junit: PathLike | None = None,
+    baselines: Sequence[PathLike] = (),
+    shard: tuple[int, int] = (1, 1),
+    jobs: int | None = None,
+    memory_mb: float | None = None,
+    scheduler: str | None = None,
+    cache: bool = True,
+    progress: Callable[[Outcome], None] = lambda outcome: None,
+) -> list[Outcome]:
+    """Run a manifest's jobs into the folder `output`. One that fails is an outcome, and raises nothing."""
+    index, shards = shard
+    if not 1 <= index <= shards:
+        raise UsageError(f"there is no shard {index} of {shards}: they count from 1")
+    everything, earlier = read_manifest(Path(manifest), Path(output)), read_baselines(baselines)
+    keep = [Path(manifest), *map(Path, baselines)]
+    everything = [_surveyed(job, keep, cache) for job in everything]
+    chosen = everything[index - 1 :: shards]
+    part = f"-{index}of{shards}" if shards > 1 else ""
+    views = [(Path(output, f"report{part}.json"), summaries.as_json)]
+    views += [(Path(output, f"summary{part}.md"), summaries.as_markdown)]
+    views += [(Path(junit), summaries.as_junit)] if junit else []
+
+    with Drafts(lambda: keep) as drafts:
+        written = [(drafts.add(path), view) for path, view in views]
+        for path in (path for job in chosen for path in named_paths(job.options, WRITTEN).values()):
+            drafts.reserve(path)
+        outcomes = {job.name: Outcome(job.name) for job in chosen}
+        runner = _runner(scheduler, memory.Budget(memory_mb or memory.usable_mb()))
+        convert = functools.partial(_convert, runner, earlier, list(dict.fromkeys(keep)))
+        with ThreadPoolExecutor(jobs or runner.slots) as pool, contextlib.ExitStack() as stack:
+            stack.callback(runner.close)  # so that on Ctrl-C the threads have nothing left to wait for
+            stack.callback(pool.shutdown, wait=False, cancel_futures=True)
+            largest_first = sorted(chosen, key=lambda job: -(job.memory_mb or 0))
+            for future in as_completed([pool.submit(convert, job, outcomes[job.name]) for job in largest_first]):
+                if not _awaits_device(job := future.result(), outcomes[job.name]):
+                    progress(outcomes[job.name])
+        for outcome in _on_devices([(j, outcomes[j.name]) for j in chosen if _awaits_device(j, outcomes[j.name])]):
+            progress(outcome)
+        for draft, view in written:
+            draft.write_text(view(list(outcomes.values())), encoding="utf-8")
+    return list(outcomes.values())
+
+
+def _surveyed(job: Job, keep: list[Path], cache: bool) -> Job:
+    """The job with its need of memory filled in. Its sources join `keep`, so that no other job overwrites them."""
+    try:
+        sources = source_files(read_model(job.model), job.options)
+    except (QnnconvError, OSError):  # which the job will report
+        sources = {"model": [job.model] if job.model.is_file() else []}
+    keep += [file for files in sources.values() for file in files]
+    need = job.memory_mb or memory.expected_mb(sum(file.stat().st_size for file in sources["model"]))
+    options = dataclasses.replace(job.options, cache=job.options.cache and cache)
+    return dataclasses.replace(job, memory_mb=need, options=options)
+
+
+def _runner(scheduler: str | None, budget: memory.Budget) -> Runner:
+    if scheduler is None:
+        return LocalRunner(budget)
+    from qnnconv.jobs.cluster import ClusterRunner
+
+    return ClusterRunner(scheduler, budget)
+
+
+def _convert(runner: Runner, earlier: Mapping[str, Figures], keep: list[Path], job: Job, outcome: Outcome) -> Job:
+    def judge(result: Result) -> None:
+        outcome.result = result
+        outcome.change_percent = change_percent(result, earlier.get(job.name, {}))
+        if job.max_regression_percent is not None and job.name not in earlier:
+            outcome.notes.append("no baseline has this job, so max_regression_percent was not checked")
+        if broken := list(broken_gates(job, result, outcome.change_percent)):
+            raise QnnconvError("\n".join(broken))
+
+    with _recording(outcome):
+        runner.deliver(job, keep, judge)
+    return job
+
+
+def _awaits_device(job: Job, outcome: Outcome) -> bool:
+    return job.hub is not None and outcome.status == "passed"
+
+
+def _on_devices(waiting: Sequence[tuple[Job, Outcome]]) -> Iterator[Outcome]:
+    if waiting:
+        from multiprocessing.pool import ThreadPool  # whose threads Ctrl-C does not wait for
+
+        with ThreadPool(_DEVICES_AT_ONCE) as pool:
+            yield from pool.imap_unordered(lambda pair: _on_device(*pair), waiting)
+
+
+def _on_device(job: Job, outcome: Outcome) -> Outcome:
+    from qnnconv import hub
+
+    binary = Path(job.options.output or "")
+    with _recording(outcome):
+        if job.hub == "profile":
+            outcome.device = hub.profile(binary, device=job.hub_device, sdk=job.options.sdk)
+        else:
+            outcome.device = hub.verify(binary, job.model, job.options, device=job.hub_device)
+        if low := [f"{each.name!r} {each.snr_db} dB" for each in outcome.device.outputs if not each.passed]:
+            raise QnnconvError(f"the SNR on {outcome.device.device} is too low: {', '.join(low)}")
+    return outcome
+
+
+@contextlib.contextmanager
+def _recording(outcome: Outcome) -> Iterator[None]:
+    start = time.monotonic()
+    try:
+        yield
+    except Exception as error:  # a fault of ours in one job must not stop the others either
+        outcome.status = "failed" if isinstance(error, QnnconvError) and not isinstance(error, SdkError) else "error"
+        outcome.problems.append(str(error) if isinstance(error, QnnconvError | OSError) else repr(error))
+    outcome.seconds = round(outcome.seconds + time.monotonic() - start, 3)

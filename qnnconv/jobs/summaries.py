@@ -1,0 +1,82 @@
+"""A batch's outcomes as JSON, JUnit XML, Markdown and lines for a terminal."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from xml.etree import ElementTree
+
+from qnnconv.jobs.outcome import Outcome
+from qnnconv.report.plain import as_plain
+from qnnconv.report.terminal import size_text, summary
+from qnnconv.text import printable
+
+FORMAT = 1
+_COLUMNS = ("Estimate", "Size", "Least SNR", "Since baseline", "On device")
+
+
+def as_json(outcomes: Sequence[Outcome]) -> str:
+    return json.dumps({"format": FORMAT, "jobs": as_plain(outcomes)}, indent=1) + "\n"
+
+
+def as_junit(outcomes: Sequence[Outcome]) -> str:
+    count = Counter(outcome.status for outcome in outcomes)
+    totals = {"tests": str(len(outcomes)), "failures": str(count["failed"]), "errors": str(count["error"])}
+    root = ElementTree.Element("testsuites", totals)
+    seconds = sum(outcome.seconds for outcome in outcomes)
+    suite = ElementTree.SubElement(root, "testsuite", totals, name="qnnconv", time=f"{seconds:.3f}")
+    for outcome in outcomes:
+        attributes = {"classname": "qnnconv", "name": printable(outcome.name), "time": f"{outcome.seconds:.3f}"}
+        case = ElementTree.SubElement(suite, "testcase", attributes)
+        if text := printable("\n".join(outcome.problems)):  # XML has no way to hold control characters
+            tag = "failure" if outcome.status == "failed" else "error"
+            ElementTree.SubElement(case, tag, message=text.partition("\n")[0]).text = text
+        elif outcome.result:
+            ElementTree.SubElement(case, "system-out").text = printable("\n".join(summary(outcome.result)))
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, "utf-8", xml_declaration=True).decode() + "\n"
+
+
+def as_markdown(outcomes: Sequence[Outcome]) -> str:
+    figures = [_figures(outcome) for outcome in outcomes]
+    columns = [column for column in _COLUMNS if any(column in row for row in figures)]
+    rows = [["Job", "Status", *columns], ["---", "---", *["--:"] * len(columns)]]
+    for outcome, row in zip(outcomes, figures):
+        status = "passed" if outcome.status == "passed" else f"**{outcome.status}**"
+        rows.append([_code(outcome.name), status, *(row.get(column, "") for column in columns)])
+    lines = [f"### qnnconv: {verdict(outcomes)}", "", *(f"| {' | '.join(row)} |" for row in rows)]
+    for outcome in outcomes:
+        if remarks := printable("\n".join(outcome.problems + outcome.notes)):
+            lines += ["", f"{_code(outcome.name)}:", "", *(f"    {line}" for line in remarks.split("\n"))]
+    return "\n".join(lines) + "\n"
+
+
+def verdict(outcomes: Sequence[Outcome]) -> str:
+    return f"{sum(outcome.status == 'passed' for outcome in outcomes)} of {len(outcomes)} jobs passed"
+
+
+def as_lines(outcome: Outcome) -> Iterator[str]:
+    details = [f"{column.lower()} {text}" for column, text in _figures(outcome).items()]
+    details.append("from the cache" if outcome.result and outcome.result.cached else f"took {outcome.seconds:.1f} s")
+    yield f"{outcome.status.upper():7}{outcome.name}: {', '.join(details)}"
+    yield from (f"       {line}" for remark in outcome.problems + outcome.notes for line in remark.split("\n"))
+
+
+def _figures(outcome: Outcome) -> dict[str, str]:
+    if (result := outcome.result) is None:
+        return {}
+    uncosted = f" + {count} uncosted ops" if (count := result.estimate and result.estimate.uncosted_ops) else ""
+    texts = (
+        result.estimate and f"{result.estimate.microseconds / 1000:.3f} ms{uncosted}",
+        size_text(result.size_bytes),
+        result.snr_db and f"{min(result.snr_db.values())} dB",
+        ", ".join(f"{name} {change:+.1f}%" for name, change in outcome.change_percent.items()),
+        outcome.device and f"{outcome.device.microseconds / 1000:.3f} ms",
+    )
+    return {column: str(text) for column, text in zip(_COLUMNS, texts) if text}
+
+
+def _code(text: str) -> str:
+    """A code span, in which no markup, link or mention is live. A job's name holds no bar."""
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    return f"{fence} {printable(text)} {fence}" if "`" in text else f"`{printable(text)}`"

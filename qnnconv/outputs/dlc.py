@@ -1,0 +1,49 @@
+"""A DLC: the optimised graph before it is compiled for one chip, as Qualcomm's own tools take it."""
+
+import re
+import zipfile
+from pathlib import Path
+
+from qnnconv.compiling import compile_keeping_graph
+from qnnconv.errors import SdkError
+from qnnconv.files import scratch_folder
+from qnnconv.frontend.reader import Model
+from qnnconv.graph import Graph
+from qnnconv.options import Options
+from qnnconv.result import Result
+from qnnconv.sdk.compiler import send_graph
+from qnnconv.sdk.process import SdkProcess
+
+
+def write_dlc(model: Model, options: Options, process: SdkProcess, draft: Path) -> Result:
+    """The graph is compiled too: the DLC writer takes any op, and only that shows that the HTP does."""
+    with scratch_folder(draft.parent) as folder:
+        result, graph = compile_keeping_graph(model, options, process, folder / "trial.bin")
+    options.progress("Writing the DLC")
+    with SdkProcess(process.sdk, options.verbose, backend="QnnIr") as writer:
+        _serialise(graph, writer, draft)
+    _remove_timestamps(draft)
+    result.size_bytes = draft.stat().st_size
+    return result
+
+
+def _serialise(graph: Graph, process: SdkProcess, path: Path) -> None:
+    process.tell("open_context", soc_model=None, share_weights=False)
+    process.tell("context.begin_dlc_graph", name=graph.name, path=str(path))
+    send_graph(process, graph)
+    process.call("context.write_dlc")
+
+
+def _remove_timestamps(path: Path) -> None:
+    """So that the same model gives the same bytes. A DLC is a zip file, with no compression and no checksums."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = [member for member in archive.infolist() if member.filename.startswith("dlc.metadata")]
+    except (zipfile.BadZipFile, FileNotFoundError):
+        raise SdkError("the SDK did not finish writing the DLC. Is the disk full?") from None
+    with path.open("r+b") as file:
+        for member in members:
+            file.seek(member.header_offset)
+            content = file.read(len(member.FileHeader()) + member.compress_size)
+            file.seek(member.header_offset)
+            file.write(re.sub(rb"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d UTC", b"1980-01-01 00:00:00 UTC", content))
