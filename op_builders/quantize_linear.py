@@ -49,6 +49,8 @@ def dequantize(
     scale, zero_point = _aligned(codes, scale, zero_point, axis, block_size)
     if codes.is_constant and scale.is_constant and zero_point.is_constant:
         return weights_from_codes(codes, scale.value, zero_point.value, dtype)
+    if codes.op == "DynamicCodes" and scale is codes.inputs[1]:
+        return codes.inputs[0]  # see passes.dynamic_quantization
     encoding = _encoding(scale, zero_point, codes.dtype)
     if encoding and encoding.per_tensor and encoding.bits <= 16:
         real = codes.apply("FromCodes", encoding=encoding, dtype=dtype)

@@ -27,7 +27,7 @@ def describe_tensor(tensor: Tensor) -> dict[str, Any]:
 def _describe_encoding(encoding: Encoding, shape: Shape) -> dict[str, Any]:
     """QNN's offset is minus the zero point."""
     offsets = np.broadcast_to(-encoding.zero_point, encoding.scale.shape)
-    spec: dict[str, Any] = {"scales": encoding.scale.ravel().tolist(), "offsets": offsets.ravel().tolist()}
+    spec: dict[str, Any] = {"scales": encoding.scale.T.ravel().tolist(), "offsets": offsets.T.ravel().tolist()}
     if encoding.bits % 8:
         spec["bits"] = encoding.bits
     if encoding.scale.size in (shape[axis] for axis in encoding.axes) and len(encoding.axes) == 1:

@@ -1,5 +1,7 @@
 """Ops about integer codes. Their encodings are per tensor."""
 
+import numpy as np
+
 from qnnconv.graph.ops.definition import OPS, Kind, OpDef, same_shape
 
 # Quantize and dequantize in one. To rewrites it is an activation like any other, so none can lose its rounding or
@@ -9,6 +11,14 @@ OPS["Snap"] = OpDef(None, Kind.ELEMENTWISE, same_shape, lambda x, encoding: enco
 # Where the model handles the codes themselves. Most pairs of these cancel, and leave a Snap.
 OPS["ToCodes"] = OpDef(None, Kind.ELEMENTWISE, same_shape, lambda x, encoding, dtype: encoding.quantize(x))
 OPS["FromCodes"] = OpDef(None, Kind.ELEMENTWISE, same_shape, lambda x, encoding, dtype: encoding.dequantize(x))
+
+# A byte for each value, by a scale and a zero point that are computed from the span of all of them.
+OPS["DynamicCodes"] = OpDef(
+    None,
+    Kind.OTHER,
+    same_shape,
+    lambda x, scale, zero_point, span, dtype: np.clip(np.rint(x / scale) + zero_point, 0, 255),
+)
 
 # What lowering puts between floats and codes, and between two encodings.
 OPS["Quantize"] = OpDef("Quantize", Kind.OTHER, same_shape, lambda x, **_: x)

@@ -1,0 +1,95 @@
+"""Clearing away the Snaps that stand between a quantized graph and the rewrites."""
+
+import numpy as np
+
+from qnnconv.graph import Graph, Tensor
+from qnnconv.graph.encoding import Encoding
+from qnnconv.graph.rewrite import Rules, rewrite
+from qnnconv.passes import codes, dynamic_quantization
+
+# Calibration cuts each tensor's tails a little differently. A range that is this much short is no deliberate clip.
+RANGE_SLACK = 0.1
+
+rules = Rules(codes.rules, dynamic_quantization.rules)
+
+
+def recognise_across_snaps(graph: Graph, recognisers: Rules) -> bool:
+    """Find written-out norms and activations whose every step is quantized. Returns whether there were any Snaps.
+
+    The Snaps are lifted while the rules run, and put back on the tensors that remain. So a formula that becomes one
+    op keeps the encodings at its two ends, and is no longer rounded inside.
+    """
+    snaps = [t for t in graph.order() if t.op == "Snap" and t.inputs[0].has_one_reader and t.inputs[0].op != "Snap"]
+    if not snaps:
+        return False
+    lifted = [(snap.inputs[0], snap.params["encoding"], snap.origin) for snap in snaps]
+    for snap in snaps:
+        graph.replace(snap, snap.inputs[0])
+    rewrite(graph, recognisers)
+    for (x, encoding, graph.origin), old in zip(lifted, snaps):
+        while x.successor is not None:
+            x = x.successor
+        if readers := list(x.readers):
+            old.successor = x.apply("Snap", encoding=encoding)
+            graph.replace(x, old.successor, [reader for reader in readers if reader is not old.successor])
+    graph.origin = None
+    return True
+
+
+@rules("Snap")
+def round_once(outer: Tensor) -> Tensor | None:
+    """A finer Snap over a wider range moves the next one's result by a code at most, and costs an op."""
+    inner, coarse = outer.inputs[0], outer.params["encoding"]
+    if inner.op != "Snap" or not inner.has_one_reader:
+        return None
+    fine = inner.params["encoding"]
+    is_hidden = fine.scale <= coarse.scale * 1.001 and _reaches(fine.limits, coarse, float(coarse.scale))
+    return outer.with_inputs(inner.inputs[0]) if is_hidden else None
+
+
+@rules("Mul")
+def merge_factors_across_snap(y: Tensor) -> Tensor | None:
+    match y.inputs:
+        case [Tensor("Snap", [Tensor("Mul", [x, first]) as step]) as snap, second] if first.scalar is not None:
+            if (second.scalar or 0) > 0 and snap.has_one_reader and step.has_one_reader and y.shape == snap.shape:
+                encoding = snap.params["encoding"].scaled(second.scalar)
+                return (x * (first * second)).apply("Snap", encoding=encoding)
+    return None
+
+
+@rules("Snap")
+def join_layer_and_its_constants(outer: Tensor) -> Tensor | None:
+    """Exporters write a layer's bias, and a norm's gain, as nodes of their own, and quantizers round in between."""
+    match outer.inputs[0]:
+        case Tensor("Add" | "Mul", [Tensor("Snap", [layer]) as inner, constant]) as step if constant.is_constant:
+            if not (step.has_one_reader and inner.has_one_reader and constant.size == constant.shape[-1]):
+                return None
+        case _:
+            return None
+    between = inner.params["encoding"]
+    low, high = between.limits
+    if between.bits < 8 or not low < 0 < high:  # it may stand for a Relu
+        return None
+    if not (_lacks_constants(layer, step.op) and layer.shape == step.shape):
+        return None
+    ends = np.stack([step.with_inputs(constant, float(end)).value for end in (low, high)])
+    after = outer.params["encoding"]
+    if not _reaches((ends.min(), ends.max()), after, RANGE_SLACK * np.ptp(after.limits)):
+        return None
+    return outer.with_inputs(step.with_inputs(layer, constant))
+
+
+def _lacks_constants(layer: Tensor, op: str) -> bool:
+    match layer:
+        case Tensor("LayerNorm" | "RmsNorm", [_, gain, bias]):
+            return bias.scalar == 0 and (op == "Add" or gain.scalar == 1)
+        case Tensor("Mul", [Tensor("LayerNorm" | "RmsNorm") as norm, gain]):
+            return op == "Add" and gain.is_constant and _lacks_constants(norm, "Mul")
+        case Tensor("MatMul", [_, w]):
+            return op == "Add" and w.is_constant
+    return False
+
+
+def _reaches(limits: tuple[float, float], encoding: Encoding, slack: float) -> bool:
+    low, high = encoding.limits
+    return bool(limits[0] <= low + slack and limits[1] >= high - slack)
