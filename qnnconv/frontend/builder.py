@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from qnnconv.frontend.walk import Scope
 
 ENTRY_POINT_GROUP = "qnnconv.op_builders"
+LONGEST_LIST = 2**20
 
 # An ONNX value: a tensor, a sequence, or an absent optional.
 Value: TypeAlias = Tensor | list[Tensor] | None
@@ -42,8 +43,9 @@ class OpBuilder:
     def numbers(self, given: Tensor | list[Any], what: str) -> list[Any]:
         if not isinstance(given, Tensor):
             return given
-        cure = "If it comes from a model input, fix that with --constant"
+        cure = "If it comes from a model input, fix that with --constant; otherwise use --cpu-fallback"
         self.require(given.is_constant, f"its {what} is only known at run time, and the HTP needs it fixed", cure)
+        self.require(given.size <= LONGEST_LIST, f"its {what} has {given.size:,} numbers, which is too many")
         return given.value.ravel().tolist()
 
     def wants(self, output: int) -> bool:

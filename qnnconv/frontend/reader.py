@@ -10,6 +10,8 @@ from google.protobuf.message import DecodeError
 
 from qnnconv.errors import QnnconvError
 from qnnconv.frontend.proto import pb
+from qnnconv.frontend.text import with_text_names
+from qnnconv.frontend.topology import standard_domain
 from qnnconv.frontend.wire import parse_without_weights
 from qnnconv.options import ModelSource
 
@@ -50,18 +52,26 @@ def read_model(source: "ModelSource | Model") -> Model:
     if not proto.graph.output or not proto.opset_import:
         lacks = "no graph outputs" if proto.opset_import else "no opset"
         raise QnnconvError(f"{path or 'the model'} is incomplete, cut off or not ONNX: it has {lacks}")
-    opset = opsets_of(proto.opset_import).get("", OLDEST_OPSET)
-    if opset > NEWEST_OPSET:
-        raise QnnconvError(f"the model uses opset {opset}, but the newest known is {NEWEST_OPSET}. Export for that one")
+    proto = with_text_names(proto)
+    for owner in (proto, *proto.functions):
+        _require_known_opset(opsets_of(owner.opset_import).get("", OLDEST_OPSET))
+    if not all(info.name for info in (*proto.graph.input, *proto.graph.output)):
+        raise QnnconvError(f"{path or 'the model'} is damaged: one of its inputs or outputs has no name")
     return Model(proto, path)
 
 
 def opsets_of(imports: Iterable["pb.OperatorSetIdProto"]) -> dict[str, int]:
-    return {standard_domain(each.domain): each.version for each in imports}
+    return {standard_domain(each.domain): min(each.version, 2**31 - 1) for each in imports}
 
 
-def standard_domain(domain: str) -> str:
-    return "" if domain == "ai.onnx" else domain
+def _require_known_opset(opset: int) -> None:
+    if opset > NEWEST_OPSET:
+        raise QnnconvError(f"the model uses opset {opset}, but the newest known is {NEWEST_OPSET}. Export for that one")
+    if opset < OLDEST_OPSET:  # broadcasting, and some 50 ops, meant something else then
+        raise QnnconvError(
+            f"the model uses opset {opset}, but the oldest supported is {OLDEST_OPSET}. "
+            "Upgrade it with onnx.version_converter.convert_version(model, 13)"
+        )
 
 
 def _parse(path: Path) -> "pb.ModelProto":
@@ -72,6 +82,8 @@ def _parse(path: Path) -> "pb.ModelProto":
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         try:
             return parse_without_weights(content, path.name)
+        except UnicodeError:
+            raise QnnconvError(f"{path.name!r} has a name that is not valid Unicode. Rename the file") from None
         except DecodeError as error:
             raise QnnconvError(f"{path} is {_diagnose(content[:256], str(error))}") from None
 

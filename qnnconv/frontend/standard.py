@@ -1,4 +1,4 @@
-"""Help from the onnx package for ops that have no builder. It is slow to import, so that happens only here."""
+"""Help from the onnx package for ops that have no builder. It is slow to import, so that happens only on demand."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,28 +12,27 @@ from qnnconv.frontend.wrapper import ModelWrapper
 from qnnconv.graph import Tensor
 
 
-def has_function(op: str, domain: str, opset: int) -> bool:
-    schema = _schema(op, domain, opset)
+def schema_of(op: str, domain: str, opset: int) -> Any:
+    from onnx import defs
+
+    return defs.get_schema(op, opset, domain) if defs.has(op, opset, domain) else None
+
+
+def has_function(schema: Any) -> bool:
     return schema is not None and (schema.has_function or schema.has_context_dependent_function)
 
 
-def standard_function(
-    node: "pb.NodeProto",
-    domain: str,
-    opset: int,
-    attributes: "Mapping[str, pb.AttributeProto]",
-    inputs: Sequence[Value],
-) -> "pb.FunctionProto":
+def standard_function(schema: Any, node: "pb.NodeProto", opset: int, inputs: Sequence[Value]) -> "pb.FunctionProto":
     """The body by which ONNX defines the node's op."""
-    schema = _schema(node.op_type, domain, opset)
     dependent = schema.has_context_dependent_function
     versions = schema.context_dependent_function_opset_versions if dependent else schema.function_opset_versions
     version = max((each for each in versions if each <= opset), default=min(versions))
+    if not schema.min_input <= len(inputs) <= schema.max_input:
+        raise Refusal(f"the node is not valid: it has {len(inputs)} inputs")
     try:
         if dependent:
-            types = [_type_of(x).SerializeToString() for x in inputs]
-            call = _resolved(node, attributes).SerializeToString()
-            body = schema.get_context_dependent_function_with_opset_version(version, call, types)
+            types = [onnx_type(x).SerializeToString() for x in inputs]
+            body = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
         else:
             body = schema.get_function_with_opset_version(version)
     except Exception as error:  # the C++ side raises several kinds
@@ -46,49 +45,30 @@ def standard_function(
 
 
 def fold_with_onnx(
-    model: ModelWrapper,
-    node: "pb.NodeProto",
-    opsets: Mapping[str, int],
-    attributes: "Mapping[str, pb.AttributeProto]",
-    inputs: Sequence[Value],
+    model: ModelWrapper, node: "pb.NodeProto", opsets: Mapping[str, int], inputs: Sequence[Any]
 ) -> list[Tensor] | None:
     """The outputs of a standard node over constants, by ONNX's reference implementation. None if it cannot say."""
-    schema = _schema(node.op_type, node.domain, opsets.get(node.domain, 1))
     given = {name: x for name, x in zip(node.input, inputs) if x is not None}
-    if schema is None or node.op_type.startswith(("Random", "Bernoulli", "Multinomial")):
-        return None
-    feeds = {name: x.value.astype(x.dtype) for name, x in given.items() if isinstance(x, Tensor) and x.is_constant}
-    if len(feeds) < len(given):
+    if not all(isinstance(x, Tensor) and x.is_constant for x in given.values()):
         return None
     from onnx.reference import ReferenceEvaluator
 
+    feeds = {name: x.value.astype(x.dtype) for name, x in given.items()}
     try:
-        results = ReferenceEvaluator(_resolved(node, attributes), opsets=dict(opsets)).run(None, feeds)
+        results = [np.asarray(result) for result in ReferenceEvaluator(node, opsets=dict(opsets)).run(None, feeds)]
     except Exception:  # it lacks some ops and some of their cases
         return None
-    return [model.constant(np.asarray(result)) for result in results]
+    return [model.constant(result, object if result.dtype.kind in "SU" else None) for result in results]
 
 
-def _schema(op: str, domain: str, opset: int) -> Any:
-    from onnx import defs
-
-    return defs.get_schema(op, opset, domain) if defs.has(op, opset, domain) else None
-
-
-def _type_of(value: Value) -> "pb.TypeProto":
+def onnx_type(value: Value) -> "pb.TypeProto":
     from onnx import helper
 
     if isinstance(value, list):
-        return helper.make_sequence_type_proto(_type_of(value[0] if value else None))
+        item = onnx_type(value[0] if value else None)
+        if len({x.shape for x in value}) > 1:
+            item.tensor_type.ClearField("shape")
+        return helper.make_sequence_type_proto(item)
     if value is None:
         return pb.TypeProto()
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
-
-
-def _resolved(node: "pb.NodeProto", attributes: "Mapping[str, pb.AttributeProto]") -> "pb.NodeProto":
-    """The node with references to a function's attributes filled in."""
-    plain = pb.NodeProto(op_type=node.op_type, domain=node.domain, input=node.input, output=node.output)
-    for name, attribute in attributes.items():
-        plain.attribute.append(attribute)
-        plain.attribute[-1].name = name
-    return plain

@@ -5,6 +5,16 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from qnnconv.errors import Origin, QnnconvError
 from qnnconv.frontend.proto import pb
 
+FunctionKey = tuple[str, str, str]  # domain, name and overload
+
+
+def standard_domain(domain: str) -> str:
+    return "" if domain == "ai.onnx" else domain
+
+
+def function_key(node: "pb.NodeProto") -> FunctionKey:
+    return standard_domain(node.domain), node.op_type, node.overload
+
 
 def origin_of(node: "pb.NodeProto") -> Origin:
     return Origin(node.name or next(filter(None, node.output), ""), node.op_type)
@@ -16,6 +26,14 @@ def subgraphs(node: "pb.NodeProto") -> "Iterator[pb.GraphProto]":
             yield attribute.g
 
 
+def all_nodes(nodes: "Iterable[pb.NodeProto]") -> "Iterator[pb.NodeProto]":
+    """These nodes and those in their subgraphs."""
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from all_nodes(graph.node)
+
+
 def reads(node: "pb.NodeProto") -> list[str]:
     """Its inputs, and the outer values that its subgraphs use."""
     names = [name for name in node.input if name]
@@ -23,7 +41,7 @@ def reads(node: "pb.NodeProto") -> list[str]:
         own = {info.name for info in graph.input} | {name for inner in graph.node for name in inner.output}
         own |= {each.name for each in graph.initializer} | {each.values.name for each in graph.sparse_initializer}
         used = [name for inner in graph.node for name in reads(inner)] + [info.name for info in graph.output]
-        names += (name for name in used if name not in own)
+        names += (name for name in used if name and name not in own)
     return names
 
 

@@ -1,13 +1,17 @@
 """What every builder would otherwise repeat: the graph's edge, layouts, constants and names."""
 
-from typing import TYPE_CHECKING
+import math
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from qnnconv.arrays import Port
 from qnnconv.errors import Obstacle, Refusal
+from qnnconv.frontend.conditional import ConditionalGraph, aborting_if
+from qnnconv.frontend.limits import Budget
 from qnnconv.frontend.proto import pb
 from qnnconv.frontend.reader import Model
+from qnnconv.frontend.topology import standard_domain
 from qnnconv.frontend.weights import stored_constant
 from qnnconv.graph import DType, Graph, Shape, Tensor
 from qnnconv.graph import functions as fn
@@ -24,11 +28,17 @@ class ModelWrapper:
     """The graph under construction. Tensors are objects, so an equal cast or transpose is made only once."""
 
     def __init__(self, source: Model) -> None:
-        self.source, self.graph = source, Graph()
+        self.source, self.graph = source, ConditionalGraph()
+        self.functions = {(standard_domain(f.domain), f.name, f.overload): f for f in source.proto.functions}
+        self.budget = Budget(self.functions)
         self.obstacles: list[Obstacle] = []
-        self.functions = {(each.domain, each.name, each.overload): each for each in source.proto.functions}
-        edges = [*source.proto.graph.input, *source.proto.graph.output]
-        self._names = NamePool(info.name for info in edges)
+        self.failures = 0  # nodes that gave no tensors, by their own fault or another's
+        self.stranded: dict[Tensor, None] = {}  # what those nodes read
+        self._invalid_paths: list[Tensor] = []
+        self._input_names = set[str]()
+        self._stored: dict[int, tuple[Any, Tensor]] = {}  # by the proto's id, which stays its own while it is held
+        self._declared: dict[str, pb.TypeProto] | None = None
+        self._names = NamePool(info.name for info in (*source.proto.graph.input, *source.proto.graph.output))
 
     def get_unique_name(self, stem: str) -> str:
         return self._names.get_unique_name(stem)
@@ -37,7 +47,13 @@ class ModelWrapper:
         return self.graph.constant(value, dtype)
 
     def stored(self, proto: "pb.TensorProto | pb.SparseTensorProto") -> Tensor:
-        return stored_constant(self.graph, self.source, proto)
+        """One tensor however often it is read, so that the steps of a loop share their weights."""
+        if id(proto) not in self._stored:
+            self._stored[id(proto)] = proto, stored_constant(self.graph, self.source, proto)
+        return self._stored[id(proto)][1]
+
+    def if_read(self, proto: object) -> Tensor | None:
+        return self._stored[id(proto)][1] if id(proto) in self._stored else None
 
     def channels_last(self, x: Tensor) -> Tensor:
         return fn.move_axis(x, 1, -1)
@@ -46,28 +62,69 @@ class ModelWrapper:
         """Cancels against the next `channels_last`."""
         return fn.move_axis(x, -1, 1)
 
+    def note(self, text: str) -> None:
+        """Tell the user, in the summary and the report."""
+        if text not in self.graph.notes:
+            self.graph.notes.append(text)
+
+    def fail_run_if(self, condition: Tensor) -> None:
+        outer = self.graph.condition
+        self._invalid_paths.append(condition if outer is None else outer & condition)
+
     def add_input(self, port: Port) -> Tensor:
         """The input as builders see it. The cast becomes int64 to int32, or float32 to fp16, on the chip."""
-        if 0 in port.shape:  # it holds nothing, so the binary does without it
+        if 0 in port.shape:
+            self.graph.notes.append(f"input {port.name!r} is empty, so the binary does without it")
             return self.constant(np.zeros(port.shape), port.dtype)
-        edge = self.graph.add_input(port.name, _edge_shape(port.shape), _edge_type(port.dtype))
+        self._input_names.add(port.name)
+        edge = self.graph.add_input(port.name, *self._edge("input", port))
         return edge.apply("CastIn", dtype=port.dtype).reshape(port.shape)
 
     def add_output(self, name: str, value: Tensor) -> None:
         if not value.size:
             raise Refusal(f"the output is empty, of shape {list(value.shape)}", "Leave it out with --outputs")
-        if any(name == tensor.name for tensor in self.graph.inputs):
-            name = self.get_unique_name(f"{name}_out")
-        self.graph.add_output(name, value.reshape(_edge_shape(value.shape)), _edge_type(value.dtype))
+        shape, dtype = self._edge("output", Port(name, value.shape, value.dtype))
+        if name in self._input_names:
+            original, name = name, self.get_unique_name(f"{name}_out")
+            self.graph.notes.append(f"output {original!r} is also an input, so the binary calls it {name!r}")
+        while self._invalid_paths:
+            value = aborting_if(self._invalid_paths.pop(), value)
+        self.graph.add_output(name, value.reshape(shape), dtype)
+
+    def placeholder(self, shape: Shape, dtype: DType) -> Tensor:
+        return self.add_input(Port(self.get_unique_name("unknown"), shape, dtype))
+
+    def declared_types(self) -> "dict[str, pb.TypeProto]":
+        """What the file says of its tensors. It may be stale, so it counts only where nothing else tells."""
+        if self._declared is None:
+            graph = self.source.proto.graph
+            self._declared = {info.name: info.type for info in (*graph.value_info, *graph.output)}
+        return self._declared
+
+    def partial_graph(self) -> Graph:
+        """After failures: a graph in which every translated node leads to an output."""
+        for x in self.stranded:
+            if not x.is_constant and x.dtype.kind in "biuf":
+                self.add_output(self.get_unique_name("stranded"), x)
+        self.graph.prune()
+        return self.graph
+
+    def _edge(self, side: str, port: Port) -> tuple[Shape, DType]:
+        """The shape and type that the binary has for one of the model's inputs or outputs."""
+        if "\0" in port.name:
+            raise Refusal("its name holds a NUL character, which would end it in the binary", "Rename it")
+        if port.dtype.kind in "OSU":
+            raise Refusal("it holds strings, which the HTP has no type for", "Use --cpu-fallback, or cut the graph")
+        if not is_edge_type(port.dtype):
+            cure = "Use --cpu-fallback, or put a Cast to a plain type at the model's edge"
+            raise Refusal(f"a binary cannot take or give {port.dtype}", cure)
+        shape = port.shape if 1 <= len(port.shape) <= HIGHEST_EDGE_RANK else (math.prod(port.shape),)
+        dtype = {"float64": FLOAT32, "uint64": INT64}.get(port.dtype.name, port.dtype)
+        if (shape, dtype) != (port.shape, port.dtype):
+            before, after = f"{port.dtype}{list(port.shape)}", f"{dtype}{list(shape)}"
+            self.graph.notes.append(f"{side} {port.name!r} is {before} in the model and {after} in the binary")
+        return shape, dtype
 
 
-def _edge_shape(shape: Shape) -> Shape:
-    return shape if 1 <= len(shape) <= HIGHEST_EDGE_RANK else (int(np.prod(shape)),)
-
-
-def _edge_type(dtype: DType) -> DType:
-    if dtype.kind == "O":
-        raise Refusal("it holds strings, which the HTP has no type for", "Use --cpu-fallback, or cut the graph")
-    if dtype.kind not in "biuf" or dtype.type.__module__ != "numpy":
-        raise Refusal(f"a binary cannot take or give {dtype}", "Put a Cast to a plain type at the model's edge")
-    return {"float64": FLOAT32, "uint64": INT64}.get(dtype.name, dtype)
+def is_edge_type(dtype: DType) -> bool:
+    return dtype.kind in "biuf" and dtype.type.__module__ == "numpy"

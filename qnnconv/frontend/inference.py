@@ -1,0 +1,50 @@
+"""Typing the outputs of a node that cannot be translated, so that the walk can go on behind it."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from qnnconv.frontend.proto import pb
+from qnnconv.frontend.standard import onnx_type
+from qnnconv.graph import Shape, Tensor
+
+SHAPE_SIZED = 64  # elements; larger constants do not decide shapes
+
+
+class Opaque(NamedTuple):
+    """A value that builders cannot work with, and what is known of its type."""
+
+    type: "pb.TypeProto"
+
+
+def type_of(value: Any) -> "pb.TypeProto":
+    return value.type if isinstance(value, Opaque) else onnx_type(value)
+
+
+def static_shape(type_: "pb.TypeProto") -> Shape | None:
+    tensor = type_.tensor_type
+    fixed = tensor.HasField("shape") and all(d.HasField("dim_value") and d.dim_value >= 0 for d in tensor.shape.dim)
+    return tuple(dim.dim_value for dim in tensor.shape.dim) if fixed else None
+
+
+def inferred_types(
+    node: "pb.NodeProto", opsets: Mapping[str, int], values: Mapping[str, Any]
+) -> "dict[str, pb.TypeProto] | None":
+    """The outputs' types by name, as far as ONNX can tell. None if it rejects the inputs' shapes."""
+    import onnx
+
+    model = pb.ModelProto(ir_version=onnx.IR_VERSION, graph=pb.GraphProto(name="one", node=[node]))
+    model.opset_import.extend(pb.OperatorSetIdProto(domain=domain, version=each) for domain, each in opsets.items())
+    for name, value in values.items():
+        if isinstance(value, Tensor) and value.is_constant and value.size <= SHAPE_SIZED and value.dtype.kind in "biuf":
+            model.graph.initializer.append(onnx.numpy_helper.from_array(value.value.astype(value.dtype), name))
+        else:
+            model.graph.input.add(name=name, type=type_of(value))
+    context, names = onnx.checker.C.CheckerContext(), onnx.checker.C.LexicalScopeContext()
+    context.ir_version, context.opset_imports = onnx.IR_VERSION, dict(opsets)
+    try:
+        if not any(attribute.HasField("g") for attribute in node.attribute):
+            onnx.checker.check_node(node, context, names)  # inference takes a well-formed node for granted
+        inferred = onnx.shape_inference.infer_shapes(model, strict_mode=True)
+    except Exception as error:  # the C++ side raises several kinds
+        return None if "[ShapeInferenceError]" in str(error).partition("op_type")[2] else {}
+    return {info.name: info.type for info in inferred.graph.value_info}
