@@ -8,16 +8,17 @@ from qnnconv.version import __version__
 if TYPE_CHECKING:
     from qnnconv.api import check, convert, inspect, ops, run, socs
     from qnnconv.errors import Obstacle, QnnconvError, SdkError, UnsupportedModel, UsageError
+    from qnnconv.jobs.running import batch
     from qnnconv.result import Result
     from qnnconv.sdk.runtime import Session
 
 __all__ = [
     "Obstacle", "QnnconvError", "Result", "SdkError", "Session", "UnsupportedModel", "UsageError", "__version__",
-    "check", "convert", "inspect", "ops", "run", "socs",
+    "batch", "check", "convert", "inspect", "ops", "run", "socs",
 ]  # fmt: skip
 
 # Searched in order on first use, so that importing the package costs nothing.
-_HOMES = ("errors", "api", "result", "sdk.runtime")
+_HOMES = ("errors", "api", "result", "sdk.runtime", "jobs.running")
 
 
 def __getattr__(name: str) -> Any:

@@ -7,6 +7,7 @@ from qnnconv.arrays import Port
 from qnnconv.chips import find_soc
 from qnnconv.frontend.reader import Model
 from qnnconv.graph import Graph
+from qnnconv.graph.cost import floor_cycles
 from qnnconv.options import Options
 from qnnconv.pipeline import prepare, quantizer_for
 from qnnconv.result import Result
@@ -41,6 +42,7 @@ def compile_keeping_graph(model: Model, options: Options, process: SdkProcess, b
         ops=dict(Counter(tensor.op for tensor in graph.order() if tensor.inputs)),
         rewrites=dict(graph.rewrites),
         notes=graph.notes,
+        floor_cycles=floor_cycles(graph) if soc.has_estimator and soc.arch == 73 else None,
     )
     process.close()
     if quantizer:

@@ -8,13 +8,14 @@ from typing import Any
 
 import click
 
-from qnnconv.cli.output import printable
 from qnnconv.errors import QnnconvError, UsageError
+from qnnconv.text import printable
 from qnnconv.version import __version__
 
 # Each command's module. A module imports what is slow only when its command runs.
 _MODULES = {
     "convert": "convert", "check": "convert", "run": "binaries", "inspect": "binaries", "socs": "lists", "ops": "lists",
+    "batch": "batch", "hub": "hub",
 }  # fmt: skip
 
 

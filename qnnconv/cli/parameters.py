@@ -60,11 +60,7 @@ sdk_options = group(
     click.option("--sdk", metavar="DIR", help="A QNN SDK to use. Default: QNN_SDK_ROOT, else the wheel's."),
     click.option("-v", "--verbose", is_flag=True, help="Show the SDK's own log."),
 )
-model_options = group(
-    click.argument("model"),
-    click.option(
-        "--soc", default=DEFAULT_SOC, metavar="NAME", help=f"The chip, from `qnnconv socs`. Default: {DEFAULT_SOC}."
-    ),
+signature_options = group(
     assignments("--input-shape", "input_shapes", "NAME=1,3,224,224", parse_shape, "Fix an input's shape."),
     assignments("--dim", "dims", "NAME=SIZE", int, "Fix a named dimension in every input."),
     assignments(
@@ -73,6 +69,13 @@ model_options = group(
     click.option(
         "--outputs", metavar="NAME,...", multiple=True, callback=_split_names, help="Cut the graph at these tensors."
     ),
+)
+model_options = group(
+    click.argument("model"),
+    click.option(
+        "--soc", default=DEFAULT_SOC, metavar="NAME", help=f"The chip, from `qnnconv socs`. Default: {DEFAULT_SOC}."
+    ),
+    signature_options,
     click.option(
         "--rounding",
         type=click.Choice(["even", "up", "away"]),

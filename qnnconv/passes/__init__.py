@@ -23,3 +23,4 @@ def optimise(graph: Graph) -> None:
     rewrite(graph, tidy)
     fold_tokens(graph)
     rewrite(graph, tidy)
+    rewrite(graph, Rules(movement.merges, movement.finishing))

@@ -13,6 +13,7 @@ LONGEST_CHAIN = 8
 
 merges = Rules()
 rules = Rules()
+finishing = Rules()
 
 
 @merges("Reshape")
@@ -47,6 +48,16 @@ def cancel_transposes(y: Tensor) -> Tensor:
         if len(runs) <= HIGHEST_RANK and sum(step.op == "Transpose" for step in steps) > 1:
             return _one_transpose(source, runs, y.shape).reshape(y.shape)
     return y
+
+
+@finishing("Transpose")
+def put_unit_axes_first(y: Tensor) -> Tensor | None:
+    """The HTP is many times slower at a Transpose that has a unit axis among its long ones."""
+    x = y.inputs[0]
+    long = [axis for axis, size in enumerate(x.shape) if size > 1]
+    spare = max(4 - len(long), 0)
+    perm = [*range(spare), *(spare + long.index(axis) for axis in y.params["perm"] if axis in long)]
+    return x.reshape([1] * spare + [x.shape[axis] for axis in long]).transpose(perm).reshape(y.shape)
 
 
 @rules("Slice")
