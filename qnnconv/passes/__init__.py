@@ -2,7 +2,7 @@
 
 from qnnconv.graph import Graph
 from qnnconv.graph.rewrite import Rules, rewrite
-from qnnconv.passes import activations, affine, algebra, attention, layout, linear, masks, movement, norms
+from qnnconv.passes import activations, affine, algebra, attention, extremes, layout, linear, masks, movement, norms
 from qnnconv.passes.tokens import fold_tokens
 
 
@@ -10,6 +10,7 @@ def simplify(graph: Graph) -> None:
     """Bring every exporter's spelling to one form."""
     rewrite(graph, Rules(movement.merges, movement.rules, algebra.rules, norms.rules, activations.rules))
     masks.tame_masks(graph)
+    rewrite(graph, Rules(movement.merges, algebra.rules, norms.roots, extremes.rules))
 
 
 def optimise(graph: Graph) -> None:

@@ -147,7 +147,7 @@ def _by_filter(per_input: Tensor, conv: Tensor) -> Tensor:
 def _scaled_for_free(x: Tensor, factor: float, reach: int) -> Tensor | None:
     """`x * factor` with no op added, by scaling weights further up."""
     if x.is_constant:
-        return x * factor
+        return x * factor if not x.scalar or _is_moderate(x * factor) else None
     if not x.has_one_reader or not reach:
         return None
     if _has_weights(x):
