@@ -1,6 +1,7 @@
 """The hash that an entry is kept under."""
 
 import contextlib
+import functools
 import hashlib
 import importlib.metadata
 import importlib.util
@@ -65,19 +66,24 @@ def _library_hash(path: Path) -> list[Any]:
         return [size, hashlib.sha256(head + file.read()).hexdigest()]
 
 
-def _software() -> dict[str, Any]:
-    """Our own source and that of every package of builders, as code changes more often than version numbers do."""
-    entries = importlib.metadata.entry_points(group="qnnconv.op_builders")
-    packages = sorted({"qnnconv", *(entry.module.partition(".")[0] for entry in entries)})
+def _software() -> Any:
+    packages, libraries = _installed(tuple(sys.path))
     registry = getattr(sys.modules.get("qnnconv.frontend.builder"), "_REGISTRY", {})
     if any(builder.__module__.partition(".")[0] not in packages for builder in list(registry.values())):
         raise Uncacheable  # the calling program has registered a builder
-    found: dict[str, Any] = {"entry points": sorted((entry.name, entry.value) for entry in entries)}
-    found |= {package: [_file_hash(file) for file in _package_files(package)] for package in packages}
+    return packages, libraries
+
+
+@functools.lru_cache(1)
+def _installed(_search_path: tuple[str, ...]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Our own source and that of every package of builders, as code changes more often than version numbers do."""
+    entries = importlib.metadata.entry_points(group="qnnconv.op_builders")
+    names = sorted({"qnnconv", *(entry.module.partition(".")[0] for entry in entries)})
+    versions: dict[str, Any] = {"entry points": sorted((entry.name, entry.value) for entry in entries)}
     for library in _LIBRARIES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            found[library] = importlib.metadata.version(library)
-    return found
+            versions[library] = importlib.metadata.version(library)
+    return {name: [_file_hash(file) for file in _package_files(name)] for name in names}, versions
 
 
 def _package_files(name: str) -> list[Path]:
