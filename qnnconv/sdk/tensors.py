@@ -1,5 +1,6 @@
 """A lowered graph's tensors as the SDK takes them."""
 
+import base64
 from typing import Any
 
 import numpy as np
@@ -20,21 +21,31 @@ def describe_tensor(tensor: Tensor) -> dict[str, Any]:
         "role": role,
         "type": type_code(tensor.dtype, fixed_point=encoding is not None),
         "dims": tensor.shape or (1,),
-        "quantization": encoding and _describe_encoding(encoding, tensor.shape),
+        "quantization": encoding and _describe_encoding(encoding, tensor),
     }
 
 
-def _describe_encoding(encoding: Encoding, shape: Shape) -> dict[str, Any]:
-    """QNN's offset is minus the zero point."""
-    offsets = np.broadcast_to(-encoding.zero_point, encoding.scale.shape)
-    spec: dict[str, Any] = {"scales": encoding.scale.T.ravel().tolist(), "offsets": offsets.T.ravel().tolist()}
-    if encoding.bits % 8:
-        spec["bits"] = encoding.bits
-    if encoding.scale.size in (shape[axis] for axis in encoding.axes) and len(encoding.axes) == 1:
-        spec["axis"] = encoding.axes[0]
+def _describe_encoding(encoding: Encoding, tensor: Tensor) -> dict[str, Any]:
+    """QNN's offset is minus the zero point. It lists blocks by output channel, the last axis, first."""
+    spec: dict[str, Any] = {"bits": encoding.bits}
+    counts = encoding.scale.shape
+    if tensor.is_constant and any(reader.op == "Conv2d" and reader.is_float for reader in tensor.readers):
+        counts = np.broadcast_shapes(counts, (1, 1, 1, tensor.shape[3]))
+        if _needs_float_blocks(encoding, tensor.shape):
+            spec["block"] = [size // count for size, count in zip(tensor.shape, counts)]
+        else:
+            spec["axis"] = 3
     elif encoding.axes:
-        spec["block"] = [size // count for size, count in zip(shape, encoding.scale.shape)]
-    return spec
+        (spec["axis"],) = encoding.axes
+    pairs = np.empty(counts, [("scale", "f4"), ("offset", "f4" if "block" in spec else "i4")])
+    pairs["scale"], pairs["offset"] = encoding.scale, -encoding.zero_point
+    return spec | {"pairs": base64.b64encode(pairs.T.tobytes()).decode()}
+
+
+def _needs_float_blocks(encoding: Encoding, shape: Shape) -> bool:
+    """Beside fp16, an encoding per axis has its zero points ignored, and is refused for some depths."""
+    plain = 2 not in encoding.axes and not encoding.zero_point.any() and encoding.scale.min() > 0
+    return not (plain and encoding.bits > 2 and shape[2] % 8 == 0)
 
 
 def constant_bytes(tensor: Tensor) -> memoryview:

@@ -1,7 +1,5 @@
 """The walk that decides which tensors are integer, and puts conversions between them and the rest."""
 
-import functools
-
 from qnnconv.chips import Soc
 from qnnconv.graph import Graph, Tensor
 from qnnconv.graph.encoding import Encoding, requantize
@@ -9,7 +7,7 @@ from qnnconv.graph.rewrite import rewrite
 from qnnconv.graph.types import FLOAT16, FLOAT32
 from qnnconv.lower.quantized import codes
 from qnnconv.lower.quantized.forms import integer_form, selects
-from qnnconv.lower.quantized.weights import PRODUCTS, encoding_beside_floats
+from qnnconv.lower.quantized.weights import encoding_beside_floats
 
 
 def assign_codes(graph: Graph, soc: Soc) -> None:
@@ -25,9 +23,10 @@ def assign_codes(graph: Graph, soc: Soc) -> None:
             walk.visit(tensor)
     graph.origin = None
     graph.prune()
+    encoded = set(walk.constants.values())
     for tensor in graph.order([*graph.inputs, *graph.outputs]):
         tensor.params = {key: value for key, value in tensor.params.items() if key != "encoding"}
-        if tensor.is_constant and tensor not in walk.encoded_constants:
+        if tensor.is_constant and tensor not in encoded:
             tensor.encoding = None
         if tensor.encoding:
             tensor.dtype = tensor.encoding.dtype
@@ -56,8 +55,7 @@ def _serving_all(encodings: list[Encoding]) -> Encoding:
 class _Walk:
     def __init__(self, graph: Graph, soc: Soc, wanted: dict[Tensor, Encoding]) -> None:
         self.graph, self.soc, self.wanted = graph, soc, wanted
-        self.encoded_constants: set[Tensor] = set()
-        self._encoded = functools.cache(requantize)
+        self.constants: dict[tuple[Tensor, Encoding, bool], Tensor] = {}  # those that are sent as codes
 
     def visit(self, tensor: Tensor) -> None:
         source, encoding = tensor.inputs[0], tensor.params.get("encoding")
@@ -89,8 +87,8 @@ class _Walk:
         form = integer_form(tensor, self.wanted.get(tensor), self.soc)
         if form is None:
             inputs = [self.as_floats(x) for x in tensor.inputs]
-            if tensor.op in PRODUCTS and (kept := encoding_beside_floats(tensor)):
-                inputs[1] = self.as_codes(inputs[1], kept)
+            if tensor.op == "Conv2d" and (kept := encoding_beside_floats(tensor)):
+                inputs[1] = self.as_codes(inputs[1], kept, beside_floats=True)
             _rewire(tensor, inputs)
             return
         _rewire(tensor, [self.as_codes(x, each) if each else x for x, each in zip(tensor.inputs, form.inputs)])
@@ -110,10 +108,11 @@ class _Walk:
                 x.encoding = encoding
         return x
 
-    def as_codes(self, x: Tensor, encoding: Encoding) -> Tensor:
+    def as_codes(self, x: Tensor, encoding: Encoding, beside_floats: bool = False) -> Tensor:
         if x.is_constant:
-            self.encoded_constants.add(result := self._encoded(x, encoding))
-            return result
+            if (key := (x, encoding, beside_floats)) not in self.constants:
+                self.constants[key] = requantize(x, encoding)
+            return self.constants[key]
         if x.encoding == encoding:
             return x
         if x.op == "CastIn" and x.inputs[0].dtype in (FLOAT16, FLOAT32):

@@ -10,6 +10,7 @@ from qnnconv.graph.encoding import Encoding
 
 PRODUCTS = ("Conv2d", "Conv3d", "TransposeConv2d", "MatMul")
 WEIGHT_CEILING = 0x7F7F  # 16-bit weights saturate here
+SHORTEST_BLOCK = 8
 LARGEST_BIAS = 2**30  # leaves room in 32 bits for what the zero points add
 
 
@@ -68,17 +69,17 @@ def with_bias(weights: Encoding, bias: Tensor, source: Encoding) -> tuple[Encodi
     return weights, Encoding(np.maximum(scale, 1e-37), np.asarray(0), 32, True)
 
 
-def encoding_beside_floats(product: Tensor) -> Encoding | None:
-    """The encoding in which a float product can keep its quantized weights. None if they have to be fp16."""
-    w, channel = product.inputs[1], _output_axis(product)
-    if not w.is_constant or w.encoding is None or w.encoding.bits > 8 or w.size != w.shape[-1] * w.shape[-2]:
+def encoding_beside_floats(conv: Tensor) -> Encoding | None:
+    """The encoding in which a float 1x1 convolution can keep its quantized weights. None if they have to be fp16."""
+    w = conv.inputs[1]
+    if conv.params["group"] != 1 or w.shape[:2] != (1, 1) or not w.is_constant:
         return None
-    if product.op not in ("Conv2d", "MatMul") or product.params.get("group", 1) != 1:
+    own = w.encoding
+    if own is None or own.bits not in (2, 4, 8) or w.shape[3] == 1:
         return None
-    signed = w.encoding.with_sign(True)
-    if signed.axes != (channel,) or signed.scale.size != w.shape[channel] or signed.zero_point.any():
-        return None  # the HTP takes zero points here, and ignores them
-    return replace(signed, bits=4 if signed.bits <= 4 else 8) if signed.scale.min() > 0 else None
+    blocks, channels = own.scale.shape[2:] or (1, 1)
+    fits = channels in (1, w.shape[3]) and (blocks == 1 or w.shape[2] // blocks % SHORTEST_BLOCK == 0)
+    return own.with_sign(True) if fits else None
 
 
 def _output_axis(product: Tensor) -> int:

@@ -1,5 +1,6 @@
 """A tensor's quantization parameters, to and from their C form."""
 
+import base64
 import ctypes as c
 import struct
 from array import array
@@ -13,26 +14,25 @@ SCALE_OFFSET, AXIS_SCALE_OFFSET, BW_SCALE_OFFSET, BW_AXIS_SCALE_OFFSET, BW_FLOAT
 
 def set_quantization(target: Quantization, spec: dict[str, Any]) -> object:
     """Fill `target` in. Returns what it points to, which must outlive it."""
-    scales, offsets, bits, buffers = spec["scales"], spec["offsets"], spec.get("bits"), []
+    pairs, bits, buffers = base64.b64decode(spec["pairs"]), spec["bits"], []  # each scale, and then its offset
+    count, narrow = len(pairs) // 8, bits % 8
 
     def address(data: bytes) -> int:
         buffers.append(c.create_string_buffer(data))
         return c.addressof(buffers[-1])
 
     if "block" in spec:
-        pairs = array("f", (number for pair in zip(scales, offsets) for number in pair)).tobytes()
         sizes = array("I", spec["block"]).tobytes()
-        kind, details = BW_FLOAT_BLOCK, struct.pack("IPP", bits or 8, address(sizes), address(pairs))
-    elif "axis" in spec and bits:
-        lists = address(array("f", scales).tobytes()), address(array("i", offsets).tobytes())
-        kind, details = BW_AXIS_SCALE_OFFSET, struct.pack("IiIPP", bits, spec["axis"], len(scales), *lists)
+        kind, details = BW_FLOAT_BLOCK, struct.pack("IPP", bits, address(sizes), address(pairs))
+    elif "axis" in spec and narrow:
+        lists = (address(array("I", pairs)[start::2].tobytes()) for start in (0, 1))
+        kind, details = BW_AXIS_SCALE_OFFSET, struct.pack("IiIPP", bits, spec["axis"], count, *lists)
     elif "axis" in spec:
-        pairs = b"".join(map(struct.Struct("fi").pack, scales, offsets))
-        kind, details = AXIS_SCALE_OFFSET, struct.pack("iIP", spec["axis"], len(scales), address(pairs))
-    elif bits:
-        kind, details = BW_SCALE_OFFSET, struct.pack("Ifi", bits, *scales, *offsets)
+        kind, details = AXIS_SCALE_OFFSET, struct.pack("iIP", spec["axis"], count, address(pairs))
+    elif narrow:
+        kind, details = BW_SCALE_OFFSET, struct.pack("I", bits) + pairs
     else:
-        kind, details = SCALE_OFFSET, struct.pack("fi", *scales, *offsets)
+        kind, details = SCALE_OFFSET, pairs
     target.defined, target.encoding = DEFINED, kind
     c.memmove(target.details, details, len(details))
     return buffers
