@@ -8,17 +8,9 @@ import numpy as np
 from qnnconv.frontend.builder import OpBuilder, register
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
+from qnnconv.passes.norms import NEGLIGIBLE_EPSILON, normalise_over
 
 SMALLEST_NORMAL = 2.0**-14  # of fp16
-NEGLIGIBLE_EPSILON = 1e-24  # only keeps a row of zeros from dividing by zero
-
-
-def normalise_over(op: str, x: Tensor, axes: Iterable[int], epsilon: float) -> Tensor:
-    chosen = sorted({fn.axis_of(x, axis) for axis in axes})
-    order = [*(axis for axis in range(x.rank) if axis not in chosen), *chosen]
-    moved = x.transpose(order)
-    rows = moved.reshape((*moved.shape[: x.rank - len(chosen)], -1))
-    return fn.normalise(op, rows, epsilon).reshape(moved.shape).transpose(fn.inverse(order))
 
 
 def normalise_groups(x: Tensor, groups: int, gain: Tensor, bias: Tensor, epsilon: float) -> Tensor:
@@ -33,7 +25,8 @@ def normalise_groups(x: Tensor, groups: int, gain: Tensor, bias: Tensor, epsilon
 def scaled_to_peak(x: Tensor, axes: Iterable[int]) -> tuple[Tensor, Tensor]:
     """`x` within ±1, so that its powers neither overflow nor all vanish, and what it was divided by."""
     peak = fn.reduce("ReduceMax", x.apply("Abs"), axes).apply("Max", SMALLEST_NORMAL)
-    return x / peak, peak
+    root = peak.apply("Sqrt")  # the HTP gives zero for a divisor above 16384
+    return x / root / root, peak
 
 
 @register("BatchNormalization")
@@ -76,9 +69,7 @@ class RMSNormalizationBuilder(OpBuilder):
 
 
 def _inverse_rms(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
-    peak = fn.reduce("ReduceMax", x.apply("Abs"), axes).apply("Max", max(math.sqrt(epsilon), SMALLEST_NORMAL))
-    scaled, floor = x / peak, math.sqrt(epsilon) / peak
-    return ((fn.reduce("ReduceMean", scaled * scaled, axes) + floor * floor).apply("Rsqrt") / peak).cast(np.float32)
+    return (fn.reduce("ReduceMean", x * x, axes) + epsilon).apply("Rsqrt").cast(np.float32)
 
 
 @register("InstanceNormalization")

@@ -1,59 +1,27 @@
 """Pools. Each is separable, so what the HTP's 2-D pools cannot do is done one axis at a time."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from op_builders.norms import scaled_to_peak
-from op_builders.windows import Window
+from op_builders.windows import Sweep, Window
 from qnnconv.frontend.builder import OpBuilder, register
-from qnnconv.graph import Array, Tensor
+from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
-from qnnconv.graph.ops.definition import require, resized
+from qnnconv.graph.ops.definition import resized
 from qnnconv.graph.ops.indexing import SCATTER_SET
 
-
-class Sweep(NamedTuple):
-    """A pool's window along one axis of `size` pixels."""
-
-    size: int
-    taps: int
-    step: int
-    gap: int
-    before: int
-    after: int
-    ceil_mode: int
-
-    @property
-    def places(self) -> Array:
-        """The pixel under each tap at each stop, [stops, taps]. Those of the padding are out of range."""
-        room = self.before + self.size + self.after - (self.taps - 1) * self.gap - 1
-        stops = room // self.step + 1
-        if self.ceil_mode:  # but no window starts beyond the last pixel
-            stops = math.ceil(room / self.step) + 1
-            stops -= (stops - 1) * self.step >= self.before + self.size
-        require(stops > 0, f"its window is larger than the padded input, of {self.size} pixels")
-        return np.arange(stops)[:, None] * self.step + np.arange(self.taps) * self.gap - self.before
-
-    @property
-    def inside(self) -> Array:
-        return (self.places >= 0) & (self.places < self.size)
-
-    @property
-    def nearest_places(self) -> Array:
-        """With each tap in the padding moved to the nearest tap that is not."""
-        places, inside = self.places, self.inside
-        require(inside.any(1).all(), "one of its windows holds nothing but padding")
-        first = np.where(inside, places, self.size).min(1, keepdims=True)
-        return np.clip(places, first, np.where(inside, places, 0).max(1, keepdims=True))
-
-    @property
-    def pads(self) -> tuple[int, int]:
-        """With what ceil_mode adds."""
-        return self.before, max(self.after, int(self.places[-1, -1]) + 1 - self.size)
+# With other windows the HTP's PoolAvg2d gives noise, crashes, or is hundreds of times slower than a convolution.
+SOUND_AVERAGE_POOLS = (
+    Window((2, 2), (2, 2), ((0, 0), (0, 0)), (1, 1)),
+    Window((3, 3), (1, 1), ((1, 1), (1, 1)), (1, 1)),
+)
+LARGEST_SLID_BLOCK = 7  # larger windows that do not overlap are averaged faster by a reduction
 
 
 def lp_norm(x: Tensor, axes: Iterable[int], p: float) -> Tensor:
@@ -69,32 +37,40 @@ class PoolBuilder(OpBuilder):
         axes = zip(x.shape[2:], window.size, window.stride, window.dilation, window.pads)
         return [Sweep(size, taps, step, gap, *pads, ceil_mode) for size, taps, step, gap, pads in axes]
 
-    def pool(self, x: Tensor, sweeps: Sequence[Sweep], op: str = "", **params: Any) -> Tensor:
-        """By the HTP's `op` where it can, else by `combine`."""
+    def pool(self, x: Tensor, sweeps: Sequence[Sweep]) -> Tensor:
         pixels = self.model.channels_last(x)
-        native = [bool(op) and sweep.gap == 1 and max(sweep.pads) < sweep.taps for sweep in sweeps]
-
-        def pool_natively(image: Tensor, down: Sweep, across: Sweep) -> Tensor:
-            window = {"filter_size": (down.taps, across.taps), "stride": (down.step, across.step)}
-            return image.apply(op, **window, pad_amount=(down.pads, across.pads), **params)
-
-        if native == [True, True]:
-            return self.model.channels_first(pool_natively(pixels, *sweeps))
+        if len(sweeps) == 2 and all(map(self.slides, sweeps)):
+            return self.model.channels_first(self.slide(pixels, _window(*sweeps)))
         for axis, sweep in enumerate(sweeps, 1):
             image = pixels.reshape((math.prod(pixels.shape[:axis]), sweep.size, -1, pixels.shape[-1]))
-            if not native[axis - 1]:
+            if not self.slides(sweep):
                 y = self.combine(fn.take(image, self.model.constant(sweep.nearest_places), 1), sweep)
             elif axis == len(sweeps):
                 rows = pixels.reshape((x.shape[0], -1, *pixels.shape[-2:]))
-                y = pool_natively(rows, Sweep(rows.shape[1], 1, 1, 1, 0, 0, 0), sweep)
+                y = self.slide(rows, _window(Sweep(rows.shape[1]), sweep))
             else:
-                y = pool_natively(image, sweep, Sweep(image.shape[2], 1, 1, 1, 0, 0, 0))
+                y = self.slide(image, _window(sweep, Sweep(image.shape[2])))
             pixels = y.reshape(resized(pixels.shape, axis, len(sweep.places)))
         return self.model.channels_first(pixels)
+
+    def slides(self, sweep: Sweep) -> bool:
+        """Whether `slide` takes this axis. If not, its windows are gathered for `combine`."""
+        return False
+
+    def slide(self, pixels: Tensor, window: Window) -> Tensor:
+        raise NotImplementedError
 
     def combine(self, windows: Tensor, sweep: Sweep) -> Tensor:
         """Reduce the taps of [before, stops, taps, after, channels]."""
         raise NotImplementedError
+
+
+def _window(*sweeps: Sweep) -> Window:
+    return Window(*zip(*((sweep.taps, sweep.step, sweep.pads, sweep.gap) for sweep in sweeps)))
+
+
+def _native(op: str, pixels: Tensor, window: Window) -> Tensor:
+    return pixels.apply(op, filter_size=window.size, stride=window.stride, pad_amount=window.pads)
 
 
 @register("MaxPool")
@@ -102,8 +78,14 @@ class MaxPoolBuilder(PoolBuilder):
     def build(self, x: Tensor, *, storage_order: int = 0, **attributes: Any) -> Tensor | tuple[Tensor, Tensor]:
         sweeps = self.sweeps(x, **attributes)
         self.require(x.is_float or x.dtype.itemsize == 1, f"ONNX does not define it for {x.dtype}")
-        y = self.pool(x if x.is_float else x.cast(np.float32), sweeps, "PoolMax2d").cast(x.dtype)
+        y = self.pool(x if x.is_float else x.cast(np.float32), sweeps).cast(x.dtype)
         return (y, self.indices(x, y, sweeps, storage_order)) if self.wants(1) else y
+
+    def slides(self, sweep: Sweep) -> bool:
+        return sweep.gap == 1 and max(sweep.pads) < sweep.taps
+
+    def slide(self, pixels: Tensor, window: Window) -> Tensor:
+        return _native("PoolMax2d", pixels, window)
 
     def combine(self, windows: Tensor, sweep: Sweep) -> Tensor:
         return fn.reduce("ReduceMax", windows, [2])
@@ -125,17 +107,29 @@ class MaxPoolBuilder(PoolBuilder):
 @register("AveragePool")
 class AveragePoolBuilder(PoolBuilder):
     def build(self, x: Tensor, *, count_include_pad: int = 0, **attributes: Any) -> Tensor:
-        sweeps, self.counts_padding = self.sweeps(x, **attributes), bool(count_include_pad)
-        y = self.pool(x, sweeps, "PoolAvg2d", count_pad_for_edges=self.counts_padding)
-        for axis, sweep in enumerate(sweeps, 2):
-            counted = (sweep.places < sweep.size + sweep.after).sum(1)
-            if self.counts_padding and counted[-1] < sweep.taps:  # what ceil_mode adds never counts
-                y = y * (sweep.taps / counted).reshape(-1, *(1,) * (x.rank - 1 - axis))
-        return y
+        sweeps = self.sweeps(x, **attributes)
+        if all(sweep.places.tolist() == [list(range(sweep.size))] for sweep in sweeps):
+            return self.call("GlobalAveragePool", x)
+        # `pool` counts every tap. What ceil_mode adds is not to count, nor perhaps the padding.
+        counted = [sweep.places < sweep.size + sweep.after if count_include_pad else sweep.inside for sweep in sweeps]
+        shares = functools.reduce(np.multiply.outer, (taps.mean(1) for taps in counted))
+        y = self.pool(x, sweeps)
+        return y if shares.min() == 1 else y * (1 / np.where(shares, shares, 1))
+
+    def slides(self, sweep: Sweep) -> bool:
+        return sweep.step < sweep.taps or sweep.taps <= LARGEST_SLID_BLOCK
+
+    def slide(self, pixels: Tensor, window: Window) -> Tensor:
+        if window in SOUND_AVERAGE_POOLS:
+            return _native("PoolAvg2d", pixels, window)
+        channels = pixels.shape[-1]
+        filters = fn.full(pixels, (*window.size, 1, channels), 1 / math.prod(window.size))
+        return fn.conv(
+            pixels, filters, stride=window.stride, pads=window.pads, dilation=window.dilation, group=channels
+        )
 
     def combine(self, windows: Tensor, sweep: Sweep) -> Tensor:
-        shares = sweep.inside / (sweep.taps if self.counts_padding else sweep.inside.sum(1, keepdims=True))
-        return fn.reduce("ReduceSum", windows * shares[..., None, None], [2])
+        return fn.reduce("ReduceMean", windows if sweep.inside.all() else windows * sweep.inside[..., None, None], [2])
 
 
 @register("LpPool")

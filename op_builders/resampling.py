@@ -1,12 +1,14 @@
 """Which input pixels each output pixel of a Resize reads along one axis, and how much of each."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from qnnconv.errors import Refusal
-from qnnconv.graph import Array
+from qnnconv.graph import Array, Tensor
+
+Distance = TypeVar("Distance", Array, Tensor)
 
 
 class Axis(NamedTuple):
@@ -59,13 +61,18 @@ class Axis(NamedTuple):
         if cubic is None:
             weights = np.maximum(1 - distance, 0)
         else:
-            weights = np.where(distance <= 1, *cubic_kernel(distance, cubic)) * (distance < 2)
+            weights = np.where(distance <= 1, cubic_near(distance, cubic), cubic_far(distance, cubic)) * (distance < 2)
         if exclude_outside:
             weights *= (places >= 0) & (places < self.size)
         total = weights.sum(0)
         return places.clip(0, self.size - 1), weights / np.where(total, total, 1)
 
 
-def cubic_kernel(distance: Array, a: float) -> tuple[Array, Array]:
-    """Keys's kernel for distances up to 1, and for those from 1 to 2."""
-    return ((a + 2) * distance - (a + 3)) * distance * distance + 1, a * (distance - 1) * (distance - 2) ** 2
+def cubic_near(distance: Distance, a: float) -> Distance:
+    """Keys's kernel for distances up to 1."""
+    return (distance * (a + 2) - (a + 3)) * distance * distance + 1
+
+
+def cubic_far(distance: Distance, a: float) -> Distance:
+    """And for those from 1 to 2."""
+    return (distance - 1) * (distance - 2) * (distance - 2) * a

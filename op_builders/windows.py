@@ -4,7 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
-from qnnconv.graph import Shape
+import numpy as np
+
+from qnnconv.graph import Array, Shape
 from qnnconv.graph.ops.definition import require
 from qnnconv.graph.ops.movement import Pads
 
@@ -43,6 +45,46 @@ class Window(NamedTuple):
     def as_2d(self) -> "Window":
         """A 1-D window, over an image that is one pixel high."""
         return Window((1, *self.size), (1, *self.stride), ((0, 0), *self.pads), (1, *self.dilation))
+
+
+class Sweep(NamedTuple):
+    """A pool's window along one axis of `size` pixels."""
+
+    size: int
+    taps: int = 1
+    step: int = 1
+    gap: int = 1
+    before: int = 0
+    after: int = 0
+    ceil_mode: int = 0
+
+    @property
+    def places(self) -> Array:
+        """The pixel under each tap at each stop, [stops, taps]. Those of the padding are out of range."""
+        room = self.before + self.size + self.after - (self.taps - 1) * self.gap - 1
+        stops = room // self.step + 1
+        if self.ceil_mode:  # but no window starts beyond the last pixel
+            stops = math.ceil(room / self.step) + 1
+            stops -= (stops - 1) * self.step >= self.before + self.size
+        require(stops > 0, f"its window is larger than the padded input, of {self.size} pixels")
+        return np.arange(stops)[:, None] * self.step + np.arange(self.taps) * self.gap - self.before
+
+    @property
+    def inside(self) -> Array:
+        return (self.places >= 0) & (self.places < self.size)
+
+    @property
+    def nearest_places(self) -> Array:
+        """With each tap in the padding moved to the nearest tap that is not."""
+        places, inside = self.places, self.inside
+        require(inside.any(1).all(), "one of its windows holds nothing but padding")
+        first = np.where(inside, places, self.size).min(1, keepdims=True)
+        return np.clip(places, first, np.where(inside, places, 0).max(1, keepdims=True))
+
+    @property
+    def pads(self) -> tuple[int, int]:
+        """With what ceil_mode adds."""
+        return self.before, max(self.after, int(self.places[-1, -1]) + 1 - self.size)
 
 
 def split_padding(total: int, auto_pad: str) -> tuple[int, int]:

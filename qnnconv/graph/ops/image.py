@@ -1,6 +1,9 @@
 """Pooling, resizing and normalising of channels-last images."""
 
 import functools
+import itertools
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,6 +12,9 @@ from qnnconv.graph.ops.definition import OPS, Kind, OpDef, same_shape
 from qnnconv.graph.ops.movement import Pads
 from qnnconv.graph.ops.network import window_positions, window_taps
 from qnnconv.graph.types import Array, Shape
+
+GRID_MODES = ("linear", "nearest")  # in the order of GridSample's parameter values
+GRID_PADDINGS = ("zeros", "border", "reflection")
 
 
 def _pool_shape(x: Shape, filter_size: Shape, stride: Shape, pad_amount: Pads, **_params: Any) -> Shape:
@@ -20,11 +26,8 @@ def _max_pool(x: Array, filter_size: Shape, stride: Shape, pad_amount: Pads) -> 
     return functools.reduce(np.maximum, (pixels for _, pixels in taps))
 
 
-def _average_pool(x: Array, filter_size: Shape, stride: Shape, pad_amount: Pads, count_pad_for_edges: bool) -> Array:
-    def total(image: Array, fill: float) -> Any:
-        return sum(pixels for _, pixels in window_taps(image, filter_size, stride, pad_amount, (1, 1), fill))
-
-    return total(x, 0) / total(np.ones_like(x[:1, ..., :1]), count_pad_for_edges)
+def _average_pool(x: Array, filter_size: Shape, stride: Shape, pad_amount: Pads) -> Any:
+    return sum(pixels for _, pixels in window_taps(x, filter_size, stride, pad_amount, (1, 1))) / math.prod(filter_size)
 
 
 def bilinear_sources(size: int, count: int, align_corners: bool, half_pixel_centers: bool) -> Array:
@@ -42,6 +45,22 @@ def _bilinear(x: Array, shape: Shape, **mode: bool) -> Array:
     return x
 
 
+def _grid_sample(x: Array, grid: Array, mode: int, padding_mode: int, align_corners: bool) -> Any:
+    def taps(along: Array, size: int) -> Iterator[tuple[Array, Array]]:
+        if GRID_PADDINGS[padding_mode] == "reflection":
+            along = 1 - abs((along + 1) % 4 - 2)
+        at = (along * (size - align_corners) + (size - 1)) / 2
+        nearest = GRID_MODES[mode] == "nearest"
+        for place in [np.rint(at)] if nearest else [np.floor(at), np.floor(at) + 1]:
+            inside = np.nan_to_num(place).clip(0, size - 1)
+            counts = (place == inside) | (GRID_PADDINGS[padding_mode] != "zeros")
+            yield inside.astype(int), counts * (1 if nearest else 1 - abs(at - place))
+
+    images = np.arange(len(x))[:, None, None]
+    corners = itertools.product(taps(grid[..., 1], x.shape[1]), taps(grid[..., 0], x.shape[2]))
+    return sum(x[images, row, column] * (down * across)[..., None] for (row, down), (column, across) in corners)
+
+
 def _pixel_shuffle(x: Array, block_size: Shape) -> Array:
     by_pixel = x.reshape(*x.shape[:3], -1, block_size[0] * block_size[1]).mT
     return OPS["DepthToSpace"].evaluate(by_pixel.reshape(x.shape), block_size)
@@ -54,7 +73,7 @@ def _group_norm(x: Array, gain: Array, bias: Array, epsilon: float, group: int) 
 
 
 OPS["PoolMax2d"] = OpDef("PoolMax2d", Kind.OTHER, _pool_shape, _max_pool)
-OPS["PoolAvg2d"] = OpDef("PoolAvg2d", Kind.OTHER, _pool_shape, _average_pool)
+OPS["PoolAvg2d"] = OpDef("PoolAvg2d", Kind.OTHER, _pool_shape, _average_pool, qnn_params={"count_pad_for_edges": True})
 # Repeats each pixel a whole number of times.
 OPS["Upsample"] = OpDef(
     "ResizeNearestNeighbor",
@@ -66,3 +85,4 @@ OPS["ResizeBilinear"] = OpDef("ResizeBilinear", Kind.OTHER, lambda x, shape, **_
 # DepthToSpace for channels taken as [channels, *block].
 OPS["PixelShuffle"] = OPS["DepthToSpace"]._replace(evaluate=_pixel_shuffle, qnn_params={"mode": 1})
 OPS["GroupNorm"] = OpDef("GroupNorm", Kind.OTHER, same_shape, _group_norm)
+OPS["GridSample"] = OpDef("GridSample", Kind.OTHER, lambda x, grid, **_modes: (*grid[:3], x[3]), _grid_sample)
