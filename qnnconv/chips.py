@@ -39,7 +39,7 @@ SOCS = (
     Soc("SC8480XP", 88, 81, True, ("Snapdragon X2 Elite",)),
     Soc("QCS6490", 93, 68, False, ("QCM6490", "Dragonwing QCS6490")),
     Soc("QCM6690", 78, 73, False, ("Dragonwing Q-6690",)),
-    Soc("QCS7790", 86, 73, True, ("Dragonwing Q-7790",)),
+    Soc("QCS7790", 86, 73, False, ("Dragonwing Q-7790",)),  # the SDK takes it for an SM7750
     Soc("QCS8275", 82, 75, True, ("QCS8300", "Dragonwing IQ-8275")),
     Soc("QCS9100", 77, 73, True, ("QCS9075", "Dragonwing IQ-9075")),
     Soc("SA7255", 67, 75, True, ("SA7255P",)),

@@ -2,7 +2,21 @@
 
 from qnnconv.graph import Graph
 from qnnconv.graph.rewrite import Rules, rewrite
-from qnnconv.passes import activations, affine, algebra, attention, extremes, layout, linear, masks, movement, norms
+from qnnconv.passes import (
+    activations,
+    affine,
+    algebra,
+    attention,
+    convolutions,
+    extremes,
+    layout,
+    linear,
+    masks,
+    movement,
+    norms,
+    tables,
+)
+from qnnconv.passes.choices import Choices
 from qnnconv.passes.tokens import fold_tokens
 
 
@@ -13,15 +27,18 @@ def simplify(graph: Graph) -> None:
     rewrite(graph, Rules(movement.merges, algebra.rules, norms.roots, extremes.rules))
 
 
-def optimise(graph: Graph) -> None:
+def optimise(graph: Graph, choices: Choices = Choices()) -> None:  # noqa: B008
     """Choose the forms and layouts that the HTP runs fastest."""
     tidy = Rules(movement.merges, movement.rules, algebra.rules, affine.rules)
+    channels_last = Rules(movement.merges, layout.rules)
     rewrite(graph, Rules(tidy, linear.rules))
-    rewrite(graph, Rules(movement.merges, layout.rules), once=True)
+    rewrite(graph, channels_last, once=True)
     rewrite(graph, Rules(tidy, linear.splits))
-    rewrite(graph, attention.rules, once=True)
-    rewrite(graph, Rules(movement.merges, layout.rules), once=True)
-    rewrite(graph, tidy)
-    fold_tokens(graph)
-    rewrite(graph, tidy)
+    if choices.split_heads:
+        rewrite(graph, attention.rules, once=True)
+        rewrite(graph, channels_last, once=True)
+    rewrite(graph, Rules(tidy, convolutions.rules))
+    fold_tokens(graph, choices)
+    tables.split_wide_products(graph, choices)
+    rewrite(graph, Rules(tidy, tables.rules))
     rewrite(graph, Rules(movement.merges, movement.finishing))
