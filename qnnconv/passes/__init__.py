@@ -14,6 +14,7 @@ from qnnconv.passes import (
     masks,
     movement,
     norms,
+    snaps,
     tables,
 )
 from qnnconv.passes.choices import Choices
@@ -22,14 +23,18 @@ from qnnconv.passes.tokens import fold_tokens
 
 def simplify(graph: Graph) -> None:
     """Bring every exporter's spelling to one form."""
-    rewrite(graph, Rules(movement.merges, movement.rules, algebra.rules, norms.rules, activations.rules))
+    recognisers = Rules(norms.rules, activations.rules)
+    rules = Rules(movement.merges, movement.rules, algebra.rules, snaps.rules, recognisers)
+    rewrite(graph, rules)
+    if snaps.recognise_across_snaps(graph, recognisers):
+        rewrite(graph, rules)
     masks.tame_masks(graph)
     rewrite(graph, Rules(movement.merges, algebra.rules, norms.roots, extremes.rules))
 
 
 def optimise(graph: Graph, choices: Choices = Choices()) -> None:  # noqa: B008
     """Choose the forms and layouts that the HTP runs fastest."""
-    tidy = Rules(movement.merges, movement.rules, algebra.rules, affine.rules)
+    tidy = Rules(movement.merges, movement.rules, algebra.rules, affine.rules, snaps.rules)
     channels_last = Rules(movement.merges, layout.rules)
     rewrite(graph, Rules(tidy, linear.rules))
     rewrite(graph, channels_last, once=True)

@@ -152,6 +152,8 @@ def _scaled_for_free(x: Tensor, factor: float, reach: int) -> Tensor | None:
         return None
     if _has_weights(x):
         return x.with_inputs(x.inputs[0], x.inputs[1] * factor, x.inputs[2] * factor)
+    if x.op == "Snap" and factor > 0 and (scaled := _scaled_for_free(x.inputs[0], factor, reach)) is not None:
+        return x.with_inputs(scaled, encoding=x.params["encoding"].scaled(factor))
     if x.op in ("Add", "Sub", "Concat"):
         parts = [scaled for part in x.inputs if (scaled := _scaled_for_free(part, factor, reach - 1)) is not None]
         return x.with_inputs(*parts) if len(parts) == len(x.inputs) else None
