@@ -1,4 +1,7 @@
-"""Recurrent layers, unrolled. The inputs of all steps go through their weights in one product."""
+"""Recurrent layers, unrolled. The inputs of all steps go through each gate's weights in one product.
+
+Gates stay apart, and the batch runs down the rows of an image: the HTP is slow at slicing channels, and at a wide row.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
@@ -7,6 +10,7 @@ import numpy as np
 
 from op_builders.control_flow import stack, unstack
 from qnnconv.frontend.builder import OpBuilder, register
+from qnnconv.frontend.limits import require_steps
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
 
@@ -24,25 +28,29 @@ _NODES_PER_GATE = 4  # about what one step adds to the graph
 
 
 class Cell(NamedTuple):
-    """One direction of a layer."""
+    """One direction of a layer. Each list has an entry for each gate."""
 
-    r: Tensor  # [hidden, gates * hidden]
-    r_bias: Tensor
-    peepholes: Tensor | None
+    r: list[Tensor]  # [hidden, hidden]
+    r_bias: list[Tensor]
+    peepholes: list[Tensor] | None
     activations: Sequence[Activation]
+
+    def recall(self, gate: int, h: Tensor) -> Tensor:
+        return _product(h, self.r[gate])
+
+
+def _product(x: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor:
+    return fn.conv(x, fn.unsqueeze(w.transpose((1, 0)), [0, 1]), bias)
 
 
 class RecurrentBuilder(OpBuilder):
+    GATES: ClassVar[int]
     ACTIVATIONS: ClassVar[list[str]]
     STATES: ClassVar = 1
 
-    def step(self, cell: Cell, projected: Tensor, state: State) -> State:
-        """`projected` is this step's input times its weights, plus the biases."""
+    def step(self, cell: Cell, projected: Sequence[Tensor], state: State) -> State:
+        """`projected` is this step's input times each gate's weights, plus the biases."""
         raise NotImplementedError
-
-    def hoisted_bias(self, r_bias: Tensor) -> Tensor:
-        """The part of the recurrent bias that can be added to the input's."""
-        return r_bias
 
     def clipped(self, x: Tensor) -> Tensor:
         return x if self.clip is None else fn.clip(x, -self.clip, self.clip)
@@ -73,45 +81,49 @@ class RecurrentBuilder(OpBuilder):
         backwards = [False, True] if direction == "bidirectional" else [direction == "reverse"]
         self.require(x.rank == w.rank == r.rank == 3 and w.shape[0] == len(backwards), "its inputs have wrong shapes")
         x = x.transpose((1, 0, 2)) if layout else x
-        (steps, batch, _), (_, width, hidden) = x.shape, r.shape
-        self.require(steps, "the sequence is empty")
-        blank = fn.full(x, (batch, hidden), 0)
+        (steps, batch, _), hidden = x.shape, r.shape[2]
+        self.require(steps and batch, "the input is empty")
+        self.model.budget.spend(steps * len(backwards) * self.GATES * _NODES_PER_GATE)
+        rows = (8, batch // 8) if batch % 8 == 0 else (batch, 1)
         starts = [
-            [blank] * len(backwards) if given is None else unstack(given, 1 if layout else 0)
+            unstack(fn.full(x, (len(backwards), batch, hidden), 0), 0) if given is None else unstack(given, layout)
             for given in (initial_h, initial_c)[: self.STATES]
         ]
         functions = self._activations(
             activations or self.ACTIVATIONS * len(backwards), alpha=iter(activation_alpha), beta=iter(activation_beta)
         )
-        biases = unstack(fn.full(x, (len(backwards), 2 * width), 0) if bias is None else bias, 0)
+        bias = fn.full(x, (len(backwards), 2 * self.GATES * hidden), 0) if bias is None else bias
+        ends = None if lengths is None or (lengths.scalar or 0) >= steps else lengths.reshape((1, *rows, 1))
         runs = []
         for side, backward in enumerate(backwards):
-            w_bias, r_bias = fn.split(biases[side], 0, [width, width])
+            w_bias, r_bias = (_gates(half, hidden) for half in unstack(unstack(bias, 0)[side].reshape((2, -1)), 0))
+            holes = None if peepholes is None else _gates(unstack(peepholes, 0)[side], hidden)
             own = functions[side * len(self.ACTIVATIONS) :][: len(self.ACTIVATIONS)]
-            holes = None if peepholes is None else unstack(peepholes, 0)[side]
-            cell = Cell(unstack(r, 0)[side].transpose((1, 0)), r_bias, holes, own)
-            projected = fn.matmul(x.reshape((steps * batch, -1)), unstack(w, 0)[side].transpose((1, 0)))
-            projected = (projected + (w_bias + self.hoisted_bias(r_bias))).reshape((steps, batch, width))
-            runs.append(self._run(cell, projected, tuple(each[side] for each in starts), lengths, backward))
+            cell = Cell(_gates(unstack(r, 0)[side], hidden), r_bias, holes, own)
+            biases = [a + b for a, b in zip(w_bias, r_bias)]
+            if linear_before_reset:  # the reset gate then scales the last recurrent bias too
+                biases[-1] = w_bias[-1]
+            weights = zip(_gates(unstack(w, 0)[side], hidden), biases, strict=True)
+            projected = [_product(x.reshape((steps, *rows, -1)), *each) for each in weights]
+            state = tuple(each[side].reshape((1, *rows, hidden)) for each in starts)
+            y, *last = self._run(cell, projected, state, ends, backward)
+            runs.append([y.reshape((steps, batch, hidden)), *(each.reshape((batch, hidden)) for each in last)])
         y, *finals = (stack(each, -3) for each in zip(*runs))
         return (y.transpose((2, 0, 1, 3)), *(each.transpose((1, 0, 2)) for each in finals)) if layout else (y, *finals)
 
-    def _run(self, cell: Cell, projected: Tensor, state: State, lengths: Tensor | None, backward: bool) -> State:
+    def _run(self, cell: Cell, projected: list[Tensor], state: State, ends: Tensor | None, backward: bool) -> State:
         """Every step's h, and the last state. Beyond its length an entry keeps its state, and gives zeros."""
-        inputs, outputs = unstack(projected, 0), dict[int, Tensor]()
-        self.model.budget.spend(len(inputs) * _NODES_PER_GATE * cell.r.shape[1] // cell.r.shape[0])
-        if lengths is not None and (lengths.scalar or 0) >= len(inputs):
-            lengths = None
-        for at in range(len(inputs))[:: -1 if backward else 1]:
-            new = self.step(cell, inputs[at], state)
-            if lengths is not None:
-                new = tuple(fn.where(lengths.reshape((-1, 1)) > at, *pair) for pair in zip(new, state))
+        times, outputs = range(projected[0].shape[0]), dict[int, Tensor]()
+        require_steps(len(times))
+        for at in reversed(times) if backward else times:
+            new = self.step(cell, [fn.slice_axis(gate, 0, at, at + 1) for gate in projected], state)
+            if ends is not None:
+                new = tuple(fn.where(ends > at, *pair) for pair in zip(new, state))
             state, outputs[at] = new, new[0]
-        y = fn.concat([outputs[at] for at in range(len(inputs))], 0).reshape((len(inputs), *state[0].shape))
-        if lengths is None:
+        y = fn.concat([outputs[at] for at in times], 0)
+        if ends is None:
             return y, *state
-        within = lengths.reshape((1, -1, 1)) > np.arange(len(inputs)).reshape(-1, 1, 1)
-        return fn.where(within, y, 0), *(fn.where(lengths.reshape((-1, 1)) > 0, each, 0) for each in state)
+        return fn.where(ends > np.reshape(times, (-1, 1, 1, 1)), y, 0), *(fn.where(ends > 0, x, 0) for x in state)
 
     def _activations(self, names: Sequence[str], **given: Iterator[float]) -> list[Activation]:
         """The lists of alphas and betas have entries only for the activations that take them."""
@@ -131,61 +143,56 @@ class RecurrentBuilder(OpBuilder):
         return lambda x: self.call(op, x, **parameters)
 
 
-def _plus_product(projected: Tensor, h: Tensor, r: Tensor) -> Tensor:
-    return projected if h.scalar == 0 else fn.matmul(h, r) + projected
+def _gates(x: Tensor, hidden: int) -> list[Tensor]:
+    return unstack(x.reshape((-1, hidden, *x.shape[1:])), 0)
 
 
 @register("RNN")
 class RnnBuilder(RecurrentBuilder):
     """Unrolled."""
 
+    GATES: ClassVar = 1
     ACTIVATIONS: ClassVar = ["Tanh"]
 
-    def step(self, cell: Cell, projected: Tensor, state: State) -> State:
-        return (cell.activations[0](self.clipped(_plus_product(projected, state[0], cell.r))),)
+    def step(self, cell: Cell, projected: Sequence[Tensor], state: State) -> State:
+        return (cell.activations[0](self.clipped(cell.recall(0, state[0]) + projected[0])),)
 
 
 @register("GRU")
 class GruBuilder(RecurrentBuilder):
     """Unrolled."""
 
+    GATES: ClassVar = 3
     ACTIVATIONS: ClassVar = ["Sigmoid", "Tanh"]
 
-    def hoisted_bias(self, r_bias: Tensor) -> Tensor:
-        hidden = r_bias.size // 3
-        return fn.pad_axis(fn.slice_axis(r_bias, 0, 0, -hidden), 0, 0, hidden) if self.linear_before_reset else r_bias
-
-    def step(self, cell: Cell, projected: Tensor, state: State) -> State:
-        (h,), (gate, squash), hidden = state, cell.activations, cell.r.shape[0]
-        (x_gates, x_new), (r_gates, r_new) = (fn.split(each, 1, [2 * hidden, hidden]) for each in (projected, cell.r))
-        update, reset = fn.split(gate(self.clipped(_plus_product(x_gates, h, r_gates))), 1, [hidden, hidden])
-        if self.linear_before_reset:
-            recalled = reset * (fn.matmul(h, r_new) + fn.slice_axis(cell.r_bias, 0, -hidden, None))
-        else:
-            recalled = fn.matmul(reset * h, r_new)
-        candidate = squash(self.clipped(x_new + recalled))
-        return (candidate + update * (h - candidate),)
+    def step(self, cell: Cell, projected: Sequence[Tensor], state: State) -> State:
+        (h,), (gate, squash) = state, cell.activations
+        keep, reset = (gate(self.clipped(cell.recall(each, h) + projected[each])) for each in (0, 1))
+        recalled = (
+            reset * (cell.recall(2, h) + cell.r_bias[2]) if self.linear_before_reset else cell.recall(2, reset * h)
+        )
+        candidate = squash(self.clipped(recalled + projected[2]))
+        return (candidate + keep * (h - candidate),)
 
 
 @register("LSTM")
 class LstmBuilder(RecurrentBuilder):
     """Unrolled."""
 
+    GATES: ClassVar = 4
     ACTIVATIONS: ClassVar = ["Sigmoid", "Tanh", "Tanh"]
     STATES: ClassVar = 2
 
-    def step(self, cell: Cell, projected: Tensor, state: State) -> State:
-        (h, c), (gate, squash, emit), hidden = state, cell.activations, cell.r.shape[0]
-        gates, candidate = fn.split(_plus_product(projected, h, cell.r), 1, [3 * hidden, hidden])
-        if cell.peepholes is None:
-            write, show, keep = fn.split(gate(self.clipped(gates)), 1, [hidden] * 3)
-        else:
-            (write, show, keep), holes = fn.split(gates, 1, [hidden] * 3), fn.split(cell.peepholes, 0, [hidden] * 3)
-            write, keep = gate(self.clipped(write + holes[0] * c)), gate(self.clipped(keep + holes[2] * c))
-        c = (1 - write if self.input_forget else keep) * c + write * squash(self.clipped(candidate))
-        if cell.peepholes is not None:
-            show = gate(self.clipped(show + holes[1] * c))
-        return show * emit(c), c
+    def step(self, cell: Cell, projected: Sequence[Tensor], state: State) -> State:
+        (h, c), (gate, squash, emit) = state, cell.activations
+        write, show, keep, candidate = (cell.recall(each, h) + x for each, x in enumerate(projected))
+
+        def opening(x: Tensor, number: int, memory: Tensor) -> Tensor:
+            return gate(self.clipped(x if cell.peepholes is None else x + cell.peepholes[number] * memory))
+
+        write = opening(write, 0, c)
+        c = (1 - write if self.input_forget else opening(keep, 2, c)) * c + write * squash(self.clipped(candidate))
+        return opening(show, 1, c) * emit(c), c
 
 
 @register("ReverseSequence")

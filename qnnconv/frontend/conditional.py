@@ -4,9 +4,12 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from qnnconv.errors import Refusal
 from qnnconv.graph import Graph, Operand, Tensor
 from qnnconv.graph import functions as fn
+from qnnconv.graph.ops import OPS, Kind
 
 
 class InvalidPath(Refusal):
@@ -38,8 +41,15 @@ class ConditionalGraph(Graph):
         return super().emit(op, *operands, **params)
 
 
+# A Gather of rows of floats, which is the kind whose indices the HTP checks. Rewrites leave it alone.
+OPS["CheckedGather"] = OPS["Gather"]._replace(
+    kind=Kind.OTHER, evaluate=lambda x, indices, axis: np.take(x, indices, axis, mode="clip")
+)
+
+
 def aborting_if(failed: Tensor, value: Tensor) -> Tensor:
-    """`value`, in a run that fails with an index out of range when `failed` is true."""
-    index = fn.where(failed, value.graph.constant(-1, "int32"), 0).reshape((1,))
-    row = value.reshape((1, -1))
-    return fn.concat([row, row], 0).apply("Gather", index, axis=0).reshape(value.shape)
+    """`value`. When `failed` is true the run ends on an index out of range, or if it should go on, gives zeros."""
+    index = fn.where(failed, value.graph.constant(1000, np.int32), 0).reshape((1,))
+    table = value.graph.constant(np.arange(1, 17).reshape(2, 8), np.float32)
+    survived = fn.reduce("ReduceMax", table.apply("CheckedGather", index, axis=0), [0, 1], keep=False) > 0
+    return fn.where(survived & ~failed, value, 0)
