@@ -5,6 +5,7 @@ import operator
 
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
+from qnnconv.graph.convolutions import dilated
 from qnnconv.graph.rewrite import Rules
 from qnnconv.graph.types import FP16_MAX
 
@@ -28,13 +29,31 @@ def pad_wide_margins_first(conv: Tensor) -> Tensor | None:
 
 
 @rules("Conv2d")
-def stride_after_dilating(conv: Tensor) -> Tensor | None:
-    """A depthwise convolution may have a stride or a dilation, but not both."""
-    x, stride = conv.inputs[0], conv.params["stride"]
-    if not 1 < conv.params["group"] == x.shape[-1] or max(stride) == 1 or max(conv.params["dilation"]) == 1:
+def add_a_tap_of_zeros(conv: Tensor) -> Tensor | None:
+    """The HTP miscomputes 9×9 in steps of 2, and depthwise 3×3 in steps of 4."""
+    x, w, bias = conv.inputs
+    geometry = (*w.shape[:2], *conv.params["stride"], *conv.params["dilation"])
+    if geometry != (9, 9, 2, 2, 1, 1) and not (_is_depthwise(conv) and geometry == (3, 3, 4, 4, 1, 1)):
         return None
-    dense = conv.with_inputs(*conv.inputs, stride=(1, 1))
-    return fn.sliced(dense, [range(0, size, step) for size, step in zip(dense.shape, (1, *stride, 1))])
+    pads = tuple((before, after + 1) for before, after in conv.params["pad_amount"])
+    return conv.with_inputs(x, fn.pad(w, [(0, 1), (0, 1), (0, 0), (0, 0)]), bias, pad_amount=pads)
+
+
+@rules("Conv2d")
+def mend_depthwise(conv: Tensor) -> Tensor | None:
+    if not _is_depthwise(conv):
+        return None
+    (x, w, bias), stride, dilation = conv.inputs, conv.params["stride"], conv.params["dilation"]
+    if any(gap == 2 and taps >= 9 for taps, gap in zip(w.shape, dilation)):  # miscomputed
+        return conv.with_inputs(x, dilated(w, dilation), bias, dilation=(1, 1))
+    if max(stride) > 1 and (max(dilation) > 1 or w.shape[:2] == (1, 1)):  # rejected, and miscomputed
+        dense = conv.with_inputs(x, w, bias, stride=(1, 1))
+        return fn.sliced(dense, [range(0, size, step) for size, step in zip(dense.shape, (1, *stride, 1))])
+    return None
+
+
+def _is_depthwise(conv: Tensor) -> bool:
+    return bool(conv.params["group"] == conv.inputs[0].shape[-1])
 
 
 @rules("Conv3d")
