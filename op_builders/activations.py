@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from qnnconv.frontend.builder import OpBuilder, register
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
@@ -44,10 +46,59 @@ class GeluBuilder(OpBuilder):
         return x.apply("Gelu")
 
 
-@register("Softmax")
+@register("PRelu")
+class PReluBuilder(OpBuilder):
+    def build(self, x: Tensor, slope: Tensor) -> Tensor:
+        return x.apply("Prelu", slope)
+
+
+@register("Elu")
+class EluBuilder(OpBuilder):
+    def build(self, x: Tensor, *, alpha: float = 1.0) -> Tensor:
+        return x.apply("Elu", alpha=float(alpha))
+
+
+@register("Selu")
+class SeluBuilder(OpBuilder):
+    def build(self, x: Tensor, *, alpha: float = 1.6732632, gamma: float = 1.050701) -> Tensor:
+        return x.apply("Elu", alpha=float(alpha)) * gamma
+
+
+@register("Celu")
+class CeluBuilder(OpBuilder):
+    def build(self, x: Tensor, *, alpha: float = 1.0) -> Tensor:
+        return x.apply("Relu") + (x.apply("Min", 0) / alpha).apply("Expm1") * alpha
+
+
+@register("Softsign")
+class SoftsignBuilder(OpBuilder):
+    def build(self, x: Tensor) -> Tensor:
+        return x / (x.apply("Abs") + 1)
+
+
+@register("Mish")
+class MishBuilder(OpBuilder):
+    def build(self, x: Tensor) -> Tensor:
+        return x * x.apply("Softplus").apply("Tanh")
+
+
+@register("Swish")
+class SwishBuilder(OpBuilder):
+    def build(self, x: Tensor, *, alpha: float = 1.0) -> Tensor:
+        return x * (x * alpha).apply("Sigmoid")
+
+
+@register("Softmax", "LogSoftmax", "Hardmax")
 class SoftmaxBuilder(OpBuilder):
     def build(self, x: Tensor, *, axis: int | None = None) -> Tensor:
+        if not x.size:
+            return x
         if self.opset >= 13:
-            return fn.along(x, -1 if axis is None else axis, lambda rows: rows.apply("Softmax"))
+            return fn.along(x, -1 if axis is None else axis, self._of_rows)
         first = fn.axis_of(x, 1 if axis is None else axis)  # the old form joins this axis and all later ones
-        return x.reshape((*x.shape[:first], -1)).apply("Softmax").reshape(x.shape)
+        return self._of_rows(x.reshape((*x.shape[:first], -1))).reshape(x.shape)
+
+    def _of_rows(self, x: Tensor) -> Tensor:
+        if self.node.op_type == "Hardmax":
+            return x.apply("ArgMax", axis=x.rank - 1).apply("Equal", np.arange(x.shape[-1])).cast(x.dtype)
+        return x.apply(self.node.op_type)

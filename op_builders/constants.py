@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from op_builders.slices import constant_distance
 from qnnconv.frontend.builder import OpBuilder, register
+from qnnconv.frontend.weights import element_type
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
 
@@ -41,9 +43,20 @@ class SizeBuilder(OpBuilder):
 
 @register("Range")
 class RangeBuilder(OpBuilder):
-    """The inputs must be constant."""
+    """The inputs must be constant, or the limit must be the start plus a constant."""
 
     def build(self, start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
+        if not start.is_constant and (length := constant_distance(start, limit, 0)) is not None:
+            zero, end = (self.model.constant(number, start.dtype) for number in (0, length))
+            return start.reshape(()) + self.build(zero, end, delta)
         (first,), (stop,), (step,) = (self.numbers(x, "range") for x in (start, limit, delta))
         count = max(int(-((first - stop) // step)), 0)
         return self.model.graph.lazy_constant((count,), start.dtype, lambda: first + np.arange(count) * step)
+
+
+@register("EyeLike")
+class EyeLikeBuilder(OpBuilder):
+    def build(self, x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
+        rows, columns = x.shape
+        kind = x.dtype if dtype is None else element_type(dtype)
+        return self.model.graph.lazy_constant(x.shape, kind, lambda: np.eye(rows, columns, k, bool))

@@ -6,8 +6,17 @@ import numpy as np
 
 from op_builders.gather import from_start
 from qnnconv.frontend.builder import OpBuilder, register
-from qnnconv.graph import Tensor
+from qnnconv.graph import Shape, Tensor
 from qnnconv.graph import functions as fn
+
+
+def row_numbers(indices: Tensor, sizes: Shape) -> Tensor:
+    """Where the tuples of indices along the last axis point, once axes of these sizes are joined into one."""
+    rows = fn.full(indices, indices.shape[:-1], 0)
+    for axis, size in enumerate(sizes):
+        column = from_start(fn.slice_axis(indices, -1, axis, axis + 1), size).reshape(rows.shape)
+        rows = rows * size + column if axis else column
+    return rows
 
 
 @register("GatherND")
@@ -17,8 +26,7 @@ class GatherNDBuilder(OpBuilder):
         self.require(last <= x.rank, f"its indices address {last} axes of shape {list(x.shape)}")
         self.require(x.shape[:batch_dims] == indices.shape[:batch_dims], "its inputs differ in their batch axes")
         sizes = x.shape[batch_dims:last]
-        strides = np.array([math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))])
-        rows = fn.reduce("ReduceSum", from_start(indices, np.array(sizes)) * strides, [-1], keep=False)
+        rows = row_numbers(indices, sizes)
         batches = np.arange(math.prod(x.shape[:batch_dims])) * math.prod(sizes)
         rows = rows + batches.reshape(x.shape[:batch_dims] + (1,) * (rows.rank - batch_dims))
         table = x.reshape((math.prod(x.shape[:last]), math.prod(x.shape[last:])))

@@ -3,6 +3,7 @@
 from qnnconv.frontend.builder import OpBuilder, register
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
+from qnnconv.graph.types import FLOAT32
 
 
 @register("MatMul")
@@ -24,6 +25,10 @@ class GemmBuilder(OpBuilder):
         transA: int = 0,
         transB: int = 0,
     ) -> Tensor:
+        self.require(a.rank == b.rank == 2, f"shapes {list(a.shape)} and {list(b.shape)} are not both of matrices")
         y = fn.matmul(a.transpose((1, 0)) if transA else a, b.transpose((1, 0)) if transB else b)
+        if not y.is_float and (alpha % 1 or beta % 1):  # the factors are floats, and only the result is truncated
+            scaled = y.cast(FLOAT32) * alpha
+            return (scaled if c is None else scaled + c.cast(FLOAT32) * beta).cast(y.dtype)
         y = y if alpha == 1 else y * alpha
         return y if c is None or beta == 0 else y + (c if beta == 1 else c * beta)

@@ -27,6 +27,7 @@ class ReshapeBuilder(OpBuilder):
 @register("Flatten")
 class FlattenBuilder(OpBuilder):
     def build(self, x: Tensor, *, axis: int = 1) -> Tensor:
+        self.require(-x.rank <= axis <= x.rank, f"axis {axis} is out of range for shape {list(x.shape)}")
         return x.reshape((math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
 
 
@@ -69,17 +70,3 @@ class SplitBuilder(OpBuilder):
         count = len(self.node.output)
         size = math.ceil(x.shape[axis] / count)
         return tuple(fn.slice_axis(x, axis, part * size, (part + 1) * size) for part in range(count))
-
-
-@register("Slice")
-class SliceBuilder(OpBuilder):
-    """The bounds must be constant."""
-
-    def build(self, x: Tensor, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None) -> Tensor:
-        firsts, stops = self.ints(starts, "start"), self.ints(ends, "end")
-        chosen = range(len(firsts)) if axes is None else self.ints(axes, "list of axes")
-        strides = [1] * len(firsts) if steps is None else self.ints(steps, "step")
-        ranges = [range(size) for size in x.shape]
-        for axis, first, stop, step in zip(chosen, firsts, stops, strides, strict=True):
-            ranges[axis] = ranges[axis][max(first, -x.shape[axis]) : stop : step]  # ONNX clamps a start to 0 either way
-        return fn.sliced(x, ranges)

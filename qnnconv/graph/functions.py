@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from qnnconv.graph.ops.definition import broadcast_shape, require
+from qnnconv.graph.ops.definition import broadcast_shape, require, resized
 from qnnconv.graph.tensor import Operand, Tensor
 
 
@@ -35,6 +35,9 @@ def along(x: Tensor, axis: int, rowwise: Callable[[Tensor], Tensor]) -> Tensor:
 
 def squeeze(x: Tensor, axes: Iterable[int]) -> Tensor:
     dropped = {axis_of(x, axis) for axis in axes}
+    require(
+        all(x.shape[axis] == 1 for axis in dropped), f"axes {sorted(dropped)} of {list(x.shape)} are not all 1 long"
+    )
     return x.reshape([size for axis, size in enumerate(x.shape) if axis not in dropped])
 
 
@@ -46,6 +49,7 @@ def unsqueeze(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 
 def tile(x: Tensor, multiples: Sequence[int]) -> Tensor:
+    require(len(multiples) == x.rank, f"{len(multiples)} repeats do not fit shape {list(x.shape)}")
     return x if set(multiples) <= {1} else x.apply("Tile", multiples=tuple(map(int, multiples)))
 
 
@@ -72,6 +76,10 @@ def slice_axis(x: Tensor, axis: int, start: int | None, stop: int | None, step: 
     ranges = [range(size) for size in x.shape]
     ranges[axis] = ranges[axis][start:stop:step]
     return sliced(x, ranges)
+
+
+def flip(x: Tensor, axis: int) -> Tensor:
+    return slice_axis(x, axis, None, None, -1)
 
 
 def split(x: Tensor, axis: int, sizes: Sequence[int]) -> list[Tensor]:
@@ -106,10 +114,11 @@ def take(x: Tensor, indices: Tensor | Sequence[int], axis: int) -> Tensor:
     if indices.is_constant and indices.size:
         at = indices.value.ravel().astype(np.int64)
         step = int(at[1] - at[0]) if at.size > 1 else 1
-        if step and (np.diff(at) == step).all():
+        if (np.diff(at) == step).all():
             ranges = [range(size) for size in x.shape]
-            ranges[axis] = range(int(at[0]), int(at[-1]) + step, step)
-            return sliced(x, ranges).reshape((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
+            ranges[axis] = range(int(at[0]), int(at[-1]) + (step or 1), step or 1)
+            picked = broadcast_to(sliced(x, ranges), resized(x.shape, axis, at.size))
+            return picked.reshape((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
     return x.apply("Gather", indices, axis=axis)
 
 
@@ -131,6 +140,14 @@ def reduce(op: str, x: Tensor, axes: Iterable[int], keep: bool = True) -> Tensor
     if long_axes := tuple(axis for axis in chosen if x.shape[axis] != 1):
         x = x.apply(op, axes=long_axes)
     return x if keep else squeeze(x, chosen)
+
+
+def scan(x: Tensor, axis: int, combine: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+    """The running results of an associative function, in a number of steps that grows with the length's logarithm."""
+    for reach in (1 << step for step in range(max(x.shape[axis] - 1, 0).bit_length())):
+        later = combine(slice_axis(x, axis, 0, -reach), slice_axis(x, axis, reach, None))
+        x = concat([slice_axis(x, axis, 0, reach), later], axis)
+    return x
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:

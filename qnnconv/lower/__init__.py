@@ -3,11 +3,37 @@
 from qnnconv.chips import Soc
 from qnnconv.graph import Graph
 from qnnconv.graph.rewrite import Rules, rewrite
-from qnnconv.lower import bools, casts, integers, ranks, written_out
+from qnnconv.lower import (
+    bools,
+    casts,
+    convolutions,
+    integers,
+    narrow,
+    norms,
+    quantized,
+    quirks,
+    ranks,
+    wide,
+    written_out,
+)
+from qnnconv.lower.bounds import Bounds
+from qnnconv.lower.edges import prepare_edges, refuse_rank_5_integers
 from qnnconv.lower.storage import assign_storage
 from qnnconv.passes import movement
 
+_FORMS = Rules(
+    written_out.rules, convolutions.rules, norms.rules, quantized.rules, casts.rules, bools.rules, integers.rules
+)
+
 
 def lower(graph: Graph, soc: Soc) -> None:
-    rewrite(graph, Rules(written_out.rules, casts.rules, bools.rules, integers.rules, ranks.rules, movement.merges))
-    assign_storage(graph, soc)
+    bounds = Bounds()
+    rewrite(graph, Rules(wide.rules(bounds), narrow.rules(bounds)), once=True)
+    prepare_edges(graph)
+    rewrite(graph, _FORMS)
+    rewrite(graph, Rules(quirks.floats, quirks.integers(bounds)), once=True)
+    rewrite(graph, Rules(_FORMS, ranks.rules, movement.merges))
+    quantized.assign_codes(graph, soc)
+    assign_storage(graph)
+    refuse_rank_5_integers(graph)
+    quantized.refuse_float_arithmetic(graph, soc)

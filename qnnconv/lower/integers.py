@@ -2,9 +2,13 @@
 
 import math
 
+import numpy as np
+
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
+from qnnconv.graph.integers import INT32_MAX, floor_mod, integer_range, is_narrow
 from qnnconv.graph.rewrite import Rules
+from qnnconv.graph.types import INT32
 
 rules = Rules()
 
@@ -42,6 +46,50 @@ def multiply_integer_matrices(y: Tensor) -> Tensor | None:
     a, b = y.inputs
     b = fn.move_axis(b, -1, -2) if y.params.get("transpose_in1") else b
     return fn.reduce("ReduceSum", fn.unsqueeze(a, [-1]) * fn.unsqueeze(b, [-3]), [-2], keep=False)
+
+
+@rules("CumSum")
+def accumulate_along_rows(total: Tensor) -> Tensor | None:
+    """Along another axis the HTP's sums of integers are wrong once the tensor is large."""
+    last = total.rank - 1
+    if total.is_float or total.params["axis"] == last:
+        return None
+    return fn.along(total.inputs[0], total.params["axis"], lambda rows: rows.apply("CumSum", axis=last))
+
+
+@rules("Pow")
+def raise_by_squaring(power: Tensor) -> Tensor | None:
+    if power.is_float:
+        return None
+    base, exponent = power.inputs
+    size = exponent.apply("Abs")
+    size = size.apply("Min", size.apply("Rem", 2) + 30)  # any higher power of 2 or more overflows
+    result, square = fn.full(base, power.shape, 1), base
+    for bit in range(5):
+        wanted = (size / (1 << bit)).apply("Rem", 2) > 0
+        if wanted.scalar is None:
+            result = fn.where(wanted, result * square, result)
+        elif wanted.scalar:
+            result = result * square
+        square = square * square
+    if exponent.is_constant and exponent.value.min() >= 0:
+        return result
+    return fn.where((exponent < 0) & (base.apply("Abs") > 1), 0, result)
+
+
+@rules("BitAnd")
+def mask_bit_by_bit(y: Tensor) -> Tensor:
+    a, b = (x.cast(INT32) for x in y.inputs)
+    if (mask := int(b.scalar or 0)) > 0 and mask & (mask + 1) == 0 and mask < INT32_MAX:
+        return floor_mod(a, mask + 1).cast(y.dtype)
+    least, most = integer_range(y.dtype if is_narrow(y.dtype) else INT32)
+    powers = 2 ** np.arange(most.bit_length())
+
+    def low_bits(x: Tensor) -> Tensor:
+        return (fn.unsqueeze(fn.where(x < 0, x - least, x), [-1]) / powers).apply("Rem", 2)
+
+    low = fn.reduce("ReduceSum", low_bits(a) * low_bits(b) * powers, [-1], keep=False)
+    return fn.where((a < 0) & (b < 0), low + least, low).cast(y.dtype)
 
 
 @rules("Pad")

@@ -61,6 +61,14 @@ def join_elementwise_axes(y: Tensor) -> Tensor | None:
     return y.with_inputs(*(_joined(x, groups) for x in inputs)).reshape(y.shape)
 
 
+@rules("CastIn")
+def widen_below_rank_5(y: Tensor) -> Tensor | None:
+    edge = y.inputs[0]
+    if y.rank <= HIGHEST_RANK or edge.dtype.kind != "u" or y.is_float:
+        return None
+    return y.with_inputs(edge.reshape((-1, *y.shape[2:]))).reshape(y.shape)
+
+
 @rules(Kind.ROWWISE, "TopK")
 def join_rows(y: Tensor) -> Tensor | None:
     if y.rank <= HIGHEST_RANK:

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from qnnconv.graph.ops.definition import OPS, Kind, OpDef, broadcast_shape, same_shape
-from qnnconv.graph.types import BOOL, Array, DType
+from qnnconv.graph.types import BOOL, INT32, Array, DType
+
+COMPARISONS = ("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual")
 
 
 def _define(name: str, qnn: str | None, evaluate: Callable[..., Any], **traits: Any) -> None:
@@ -16,6 +18,10 @@ def _define(name: str, qnn: str | None, evaluate: Callable[..., Any], **traits: 
 
 def _divide(a: Array, b: Array) -> Array:
     return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+
+
+def _power(a: Array, b: Array) -> Array:
+    return np.power(a, b) if a.dtype.kind == "f" else np.where((b < 0) & (np.abs(a) > 1), 0, np.power(a, np.abs(b)))
 
 
 def _erf(x: Array) -> Array:
@@ -34,7 +40,8 @@ _define("Add", "ElementWiseAdd", np.add, commutative=True)
 _define("Sub", "ElementWiseSubtract", np.subtract)
 _define("Mul", "ElementWiseMultiply", np.multiply, commutative=True)
 _define("Div", "ElementWiseDivide", _divide)
-_define("Pow", "ElementWisePower", np.power)
+_define("Rem", None, np.fmod)  # with the dividend's sign
+_define("Pow", "ElementWisePower", _power)
 _define("Max", "ElementWiseMaximum", np.maximum, commutative=True)
 _define("Min", "ElementWiseMinimum", np.minimum, commutative=True)
 
@@ -50,6 +57,7 @@ _define("And", "ElementWiseAnd", np.logical_and, commutative=True)
 _define("Or", "ElementWiseOr", np.logical_or, commutative=True)
 _define("Xor", "ElementWiseXor", np.logical_xor, commutative=True)
 _define("Not", "ElementWiseNot", np.logical_not)
+_define("BitAnd", None, np.bitwise_and, commutative=True)
 _define("Select", "ElementWiseSelect", np.where, typed_by=1)
 
 _define("Abs", "ElementWiseAbs", np.abs)
@@ -59,6 +67,8 @@ _define("Floor", "ElementWiseFloor", np.floor)
 _define("Ceil", "ElementWiseCeil", np.ceil)
 _define("Round", "ElementWiseRound", np.rint)
 _define("Exp", "ElementWiseExp", np.exp)
+_define("Expm1", None, np.expm1)
+_define("Log1p", None, np.log1p)
 _define("Log", "ElementWiseLog", np.log)
 _define("Sqrt", "ElementWiseSquareRoot", np.sqrt)
 _define("Rsqrt", "ElementWiseRsqrt", lambda x: 1 / np.sqrt(x))
@@ -72,11 +82,13 @@ _define("Clip", "ReluMinMax", lambda x, min_value, max_value: np.clip(x, min_val
 _define("Prelu", "Prelu", lambda x, slope: np.where(x < 0, x * slope, x))
 _define("Sigmoid", "Sigmoid", lambda x: 1 / (1 + np.exp(-x)))
 _define("Elu", "Elu", lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x))
+_define("Softplus", None, lambda x: np.logaddexp(x, 0))
 _define("Tanh", "Tanh", np.tanh)
 _define("Gelu", "Gelu", lambda x: 0.5 * x * (1 + _erf(x * math.sqrt(0.5))))
 _define("HardSwish", "HardSwish", lambda x: x * np.clip(x / 6 + 0.5, 0, 1))
 
 _define("Cast", "Cast", _cast)
+_define("Truncate", "Cast", lambda x: _cast(x, INT32), dtype=INT32)  # a Cast from floats that lowering has guarded
 
 # The conversions between the model's own types at the graph's edge and those that the HTP computes in.
 OPS["CastIn"] = OpDef("Cast", Kind.OTHER, same_shape, lambda x, dtype: x)

@@ -1,0 +1,88 @@
+"""Guards around ops that the HTP gets wrong for some values. To be applied once."""
+
+import math
+
+from qnnconv.graph import Tensor
+from qnnconv.graph import functions as fn
+from qnnconv.graph.integers import EXACT_IN_FLOAT32, INT32_MAX, INT32_MIN, is_integer
+from qnnconv.graph.rewrite import Rules
+from qnnconv.graph.types import FLOAT16, FP16_MAX, INT32
+from qnnconv.lower.bounds import Bounds
+
+SMALLEST_FP16 = 2.0**-24
+UNDERFLOWING_EXPONENT = -18.0
+_DOMAINS = {"Exp": (UNDERFLOWING_EXPONENT, 11.0859375), "Log": (SMALLEST_FP16, FP16_MAX), "Atan": (-8192, 8192)}
+
+floats = Rules()
+
+
+@floats("Exp", "Log", "Atan")
+def keep_within_domain(y: Tensor) -> Tensor | None:
+    """Exp is NaN below -88 and above 11.09, Log makes -7.6 of zero, and Atan is NaN near fp16's end."""
+    if y.op != "Atan" and all(x.op == "Snap" for x in (*y.inputs, *y.readers)):
+        return None  # it runs on integer codes
+    return y.with_inputs(fn.clip(y.inputs[0], *_DOMAINS[y.op]))
+
+
+@floats("Pow")
+def mend_extreme_powers(power: Tensor) -> Tensor:
+    """A power that underflows is NaN, and 0 to the power of 0 is 0."""
+    base, exponent = power.inputs
+    size = base.apply("Abs")
+    if (number := exponent.scalar) is not None and number != 0:
+        limit = math.exp(min(UNDERFLOWING_EXPONENT / number, 12))
+        return fn.where(size < limit if number > 0 else size > limit, 0, power) if 0 < limit < FP16_MAX else power
+    logarithm = fn.clip(size, SMALLEST_FP16, FP16_MAX).apply("Log") * exponent
+    return fn.where(exponent.apply("Equal", 0), 1, fn.where(logarithm < UNDERFLOWING_EXPONENT, 0, power))
+
+
+def integers(bounds: Bounds) -> Rules:
+    found = Rules()
+
+    @found("Div")
+    def truncate_quotient(div: Tensor) -> Tensor | None:
+        """Division by a constant power of two is compiled as a shift, which rounds negative numbers down."""
+        x, divisor = div.inputs
+        number = None if div.is_float else divisor.scalar
+        if number is None or number < 2 or int(number).bit_count() > 1 or bounds(x)[0] >= 0:
+            return None
+        return 0 - x.cast(INT32) / -number
+
+    @found("ReduceSum", "CumSum")
+    def sum_digit_by_digit(total: Tensor) -> Tensor | None:
+        """Integers are summed in float32."""
+        if total.is_float:
+            return None
+        x = total.inputs[0]
+        count = x.shape[total.params["axis"]] if total.op == "CumSum" else x.size // total.size
+        base = max(EXACT_IN_FLOAT32 // count, 4) - 1 | 1  # odd, so that no division becomes a shift
+        reach, low_sums = min(bounds.magnitude(x) * count, INT32_MAX), []
+        while reach > EXACT_IN_FLOAT32:
+            high = x / base
+            low_sums.append(total.with_inputs(x - high * base))
+            x, reach = high, reach / base
+        result = total.with_inputs(x)
+        for low_sum in reversed(low_sums):
+            result = result * base + low_sum
+        return result
+
+    @found("ArgMax", "ArgMin")
+    def search_for_the_extreme(search: Tensor) -> Tensor | None:
+        """Integers are compared in float32, and only by ArgMax."""
+        x, axis = search.inputs[0], search.params["axis"]
+        if x.is_float or (search.op == "ArgMax" and bounds.magnitude(x) <= EXACT_IN_FLOAT32):
+            return None
+        extreme = fn.reduce(search.op.replace("Arg", "Reduce"), x, [axis])
+        return x.apply("Equal", extreme).cast(FLOAT16).apply("ArgMax", axis=axis)
+
+    @found("Cast")
+    def keep_truncation(cast: Tensor) -> Tensor | None:
+        x = cast.inputs[0]
+        return apart(x.apply("Truncate")) if x.is_float and is_integer(cast.dtype) else None
+
+    return found
+
+
+def apart(x: Tensor) -> Tensor:
+    """The same integers. The compiler joins neighbouring Casts, and the joined one may round or shift its values."""
+    return x.cast(INT32).apply("Max", INT32_MIN)
