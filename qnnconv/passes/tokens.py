@@ -13,7 +13,7 @@ from qnnconv.graph import Graph, Tensor
 from qnnconv.graph import functions as fn
 from qnnconv.graph.ops import OPS, Kind
 from qnnconv.graph.rewrite import Rules, rewrite
-from qnnconv.passes.choices import Choices
+from qnnconv.passes.choices import TOKEN_HEIGHTS, Choices
 from qnnconv.passes.movement import spans
 from qnnconv.passes.tiles import TILE_DEPTH, TILE_HEIGHT, TILE_WIDTH, round_up
 
@@ -24,14 +24,14 @@ REGION_STARTS = ("Conv2d", "MatMul", "LayerNorm", "RmsNorm")
 
 def fold_tokens(graph: Graph, choices: Choices) -> None:
     """A region starts at a product or a norm, and spreads to each op that treats the rows alike."""
-    folder, rules = _Folder(graph, choices.token_width), Rules()
+    folder, rules = _Folder(graph, choices.token_height), Rules()
     rules(Kind.ELEMENTWISE, Kind.ROWWISE, Kind.REDUCTION, "Conv2d", "MatMul", "Slice", "Concat")(folder.fold_rows)
     rewrite(graph, rules, once=True)
 
 
 class _Folder:
-    def __init__(self, graph: Graph, widest: int) -> None:
-        self._widest, self._strides = widest, _strides_ahead(graph)
+    def __init__(self, graph: Graph, height: int | None) -> None:
+        self._height, self._strides = height, _strides_ahead(graph)
         self._images: dict[Tensor, Tensor] = {}
 
     def fold_rows(self, y: Tensor) -> Tensor | None:
@@ -82,7 +82,7 @@ class _Folder:
     def _geometry(self, rows: int, stride: int) -> tuple[int, int]:
         """The height and width to fold to, such that the width can still be divided by `stride`."""
         final = math.ceil(rows / stride)
-        height = TILE_HEIGHT * math.ceil(final / (TILE_HEIGHT * self._widest))
+        height = self._height or _best_height(final)
         return height, math.ceil(final / height) * stride
 
     def _known(self, x: Tensor) -> Tensor | None:
@@ -100,6 +100,17 @@ class _Folder:
             line = x.reshape((1, -1, depth // (2 * TILE_DEPTH), 2 * TILE_DEPTH) if upright else (1, 1, -1, depth))
             x = fn.pad_axis(line, 1 if upright else 2, 0, spare)
         return x.reshape((1, height, width, depth))
+
+
+def _best_height(rows: int) -> int:
+    """The one that fills the fewest tiles, given that the HTP overlaps its units' work on different bands of rows."""
+
+    def cost(height: int) -> float:
+        width = math.ceil(rows / height)
+        overlap = {8: 1.12, 16: 1.0, 24: 0.98, 32: 0.97 if width >= 32 else 1.01}[height]
+        return height * round_up(width, TILE_WIDTH) * overlap
+
+    return min((height for height in TOKEN_HEIGHTS if height == TILE_HEIGHT or rows >= 8 * height), key=cost)
 
 
 def _rows(x: Tensor) -> int:
