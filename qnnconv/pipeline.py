@@ -7,6 +7,7 @@ from qnnconv.frontend.reader import Model
 from qnnconv.frontend.translate import translate
 from qnnconv.graph import Graph
 from qnnconv.lower import lower
+from qnnconv.lower.exact import keep_whole_numbers
 from qnnconv.options import Options
 from qnnconv.passes import optimise, simplify
 
@@ -27,6 +28,7 @@ def prepare(model: Model, options: Options, quantizer: "Quantizer | None" = None
     options.progress("Translating")
     graph = translate(quantizer.model if quantizer else model, options)
     options.progress("Optimising")
+    keep_whole_numbers(graph)
     simplify(graph)
     optimise(graph)
     if quantizer:

@@ -1,7 +1,7 @@
 """Run a graph in numpy at full precision: the reference for range checks, calibration and tests of rewrites."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from qnnconv.graph.graph import Graph
 from qnnconv.graph.ops import OPS
@@ -9,8 +9,16 @@ from qnnconv.graph.tensor import Tensor
 from qnnconv.graph.types import Array, working_type
 
 
-def trace(graph: Graph, feeds: Mapping[str, Array], ends: list[Tensor] | None = None) -> Iterator[tuple[Tensor, Array]]:
-    """Each input and computed tensor with its value, which is held only until its last reader has run."""
+def trace(
+    graph: Graph,
+    feeds: Mapping[str, Array],
+    ends: list[Tensor] | None = None,
+    watch: Callable[[Tensor, Array], Array] = lambda _tensor, value: value,
+) -> Iterator[tuple[Tensor, Array]]:
+    """Each input and computed tensor with its value, which is held only until its last reader has run.
+
+    `watch` sees every value, those of constants too, and returns the one to go on with.
+    """
     order = [tensor for tensor in graph.order(ends) if not tensor.is_constant]
     reads_left = Counter(x for tensor in order for x in tensor.inputs)
     values: dict[Tensor, Array] = {}
@@ -18,9 +26,9 @@ def trace(graph: Graph, feeds: Mapping[str, Array], ends: list[Tensor] | None = 
         if tensor.op == "Input":
             value = feeds[str(tensor.name)].astype(working_type(tensor.dtype), copy=False).reshape(tensor.shape)
         else:
-            inputs = [x.value if x.is_constant else values[x] for x in tensor.inputs]
+            inputs = [watch(x, x.value) if x.is_constant else values[x] for x in tensor.inputs]
             value = OPS[tensor.op].run(inputs, tensor.params, tensor.dtype)
-        values[tensor] = value
+        values[tensor] = value = watch(tensor, value)
         for x in tensor.inputs:
             reads_left[x] -= 1
             if not reads_left[x]:

@@ -9,6 +9,7 @@ from qnnconv.passes import (
     attention,
     convolutions,
     extremes,
+    group_norms,
     layout,
     linear,
     masks,
@@ -36,7 +37,7 @@ def optimise(graph: Graph, choices: Choices = Choices()) -> None:  # noqa: B008
     """Choose the forms and layouts that the HTP runs fastest."""
     tidy = Rules(movement.merges, movement.rules, algebra.rules, affine.rules, snaps.rules)
     channels_last = Rules(movement.merges, layout.rules)
-    rewrite(graph, Rules(tidy, linear.rules))
+    rewrite(graph, Rules(tidy, linear.rules, group_norms.rules))
     rewrite(graph, channels_last, once=True)
     rewrite(graph, Rules(tidy, linear.splits))
     if choices.split_heads:

@@ -7,7 +7,7 @@ from qnnconv.graph import functions as fn
 from qnnconv.graph.rewrite import Rules, either_order
 
 CONVS = ("Conv2d", "Conv3d", "TransposeConv2d")
-WEIGHTED = (*CONVS, "LayerNorm", "RmsNorm")  # their inputs are x, a factor and a bias, with channels last
+WEIGHTED = (*CONVS, "LayerNorm", "RmsNorm", "GroupNorm")  # their inputs are x, a factor and a bias, with channels last
 # Beyond this a folded factor could push weights out of fp16's normal range, or an offset could swamp its partner.
 MODERATE = 2.0**10
 FURTHEST_WEIGHTS = 10  # ops between a scalar and the weights that take it
