@@ -1,45 +1,97 @@
 """The original model on ONNX Runtime's CPU, whose values count as right."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from qnnconv.errors import QnnconvError
 from qnnconv.frontend.proto import pb
 from qnnconv.frontend.reader import Model
+from qnnconv.frontend.topology import all_nodes, needed_nodes, reads, subgraphs
 from qnnconv.frontend.weights import external_place
 from qnnconv.graph import Array
 
+_IR_VERSION = 10  # later ones only add types, and older runtimes refuse a file for the number alone
+
 
 class CpuSession:
-    """Computes the named tensors, which may be inner ones."""
+    """Computes the named tensors, which may be inner ones. What ONNX Runtime cannot load, such as a new opset, goes to
+    ONNX's reference evaluator."""
 
     def __init__(self, model: Model, outputs: Sequence[str]) -> None:
+        proto = _cut(model, outputs)
+        self._outputs, self._inputs = list(outputs), {info.name for info in proto.graph.input}
+        try:
+            self._session = self._load(model, proto)
+        except Exception as error:  # its errors share no base class
+            from onnx.reference import ReferenceEvaluator
+
+            _inline(model, proto.graph.initializer)
+            try:
+                self._session = ReferenceEvaluator(proto)
+            except Exception:
+                raise QnnconvError(f"ONNX Runtime cannot load the model to compare with: {error}") from None
+
+    def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
+        """Inputs that the outputs do not depend on are ignored."""
+        try:
+            with np.errstate(all="ignore"):
+                values = self._session.run(self._outputs, {name: feeds[name] for name in self._inputs & set(feeds)})
+        except Exception as error:
+            raise QnnconvError(f"the model does not run on the CPU with these inputs: {error}") from None
+        return dict(zip(self._outputs, map(np.asarray, values)))
+
+    def _load(self, model: Model, proto: "pb.ModelProto") -> Any:
         import onnxruntime as ort
 
-        proto = pb.ModelProto()
-        proto.CopyFrom(model.proto)
-        del proto.graph.output[:], proto.graph.value_info[:]
-        proto.graph.output.extend(pb.ValueInfoProto(name=name) for name in outputs)
-        external = [each for each in proto.graph.initializer if each.data_location == pb.TensorProto.EXTERNAL]
-        files = {
-            next(entry.value for entry in each.external_data if entry.key == "location"): external_place(model, each)[0]
-            for each in external
-        }
-        contents = [np.memmap(path, mode="r") for path in files.values()]
         settings = ort.SessionOptions()
         settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         settings.log_severity_level = 4
-        if files:
-            settings.add_external_initializers_from_files_in_memory(list(files), contents, [c.size for c in contents])
-        self._outputs, self._contents = list(outputs), contents
-        try:
-            self._session = ort.InferenceSession(proto.SerializeToString(), settings, ["CPUExecutionProvider"])
-        except Exception as error:  # its errors share no base class
-            raise QnnconvError(f"ONNX Runtime cannot load the model to compare with: {error}") from None
+        settings.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the emulator runs beside it
+        self._files = {
+            entry.value: np.memmap(external_place(model, each)[0], mode="r")
+            for each in proto.graph.initializer
+            for entry in each.external_data
+            if entry.key == "location" and each.data_location == pb.TensorProto.EXTERNAL
+        }
+        if contents := list(self._files.values()):
+            settings.add_external_initializers_from_files_in_memory(
+                list(self._files), contents, [each.size for each in contents]
+            )
+        return ort.InferenceSession(proto.SerializeToString(), settings, ["CPUExecutionProvider"])
 
-    def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
-        try:
-            return dict(zip(self._outputs, self._session.run(self._outputs, dict(feeds))))
-        except Exception as error:
-            raise QnnconvError(f"ONNX Runtime cannot run the model on these inputs: {error}") from None
+
+def _cut(model: Model, outputs: Sequence[str]) -> "pb.ModelProto":
+    """Only what the outputs need, in order, and without the declared shapes that may be stale."""
+    source = model.proto.graph
+    given = {each.name for each in (*source.input, *source.initializer)}
+    nodes = needed_nodes(source.node, outputs, given | {each.values.name for each in source.sparse_initializer})
+    used = {name for node in nodes for name in reads(node)} | set(outputs)
+    graph = pb.GraphProto(
+        name="reference",
+        node=nodes,
+        input=[each for each in source.input if each.name in used],
+        initializer=[each for each in source.initializer if each.name in used],
+        sparse_initializer=[each for each in source.sparse_initializer if each.values.name in used],
+        output=[pb.ValueInfoProto(name=name) for name in outputs],
+    )
+    for node in all_nodes(graph.node):
+        node.name = ""  # ONNX Runtime refuses two that are alike
+        _inline(model, (attribute.t for attribute in node.attribute))
+        _inline(model, (each for inner in subgraphs(node) for each in inner.initializer))
+    return pb.ModelProto(
+        graph=graph,
+        ir_version=min(model.proto.ir_version, _IR_VERSION),
+        opset_import=model.proto.opset_import,
+        functions=model.proto.functions,
+    )
+
+
+def _inline(model: Model, tensors: "Iterable[pb.TensorProto]") -> None:
+    for tensor in tensors:
+        if tensor.data_location == pb.TensorProto.EXTERNAL:
+            file, offset, length = external_place(model, tensor)
+            tensor.raw_data = np.fromfile(file, np.uint8, length, offset=offset).tobytes()
+            tensor.data_location = pb.TensorProto.DEFAULT
+            del tensor.external_data[:]

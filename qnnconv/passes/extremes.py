@@ -66,6 +66,12 @@ def keep_tiny_epsilon(y: Tensor) -> Tensor | None:
     return fn.where(empty, at_zero, y.with_inputs(fn.where(empty, 1, padded), *others))
 
 
+@rules("Exp")
+def floor_masked_exponents(y: Tensor) -> Tensor | None:
+    """The HTP's Exp of a number below fp16's range can be huge."""
+    return y.with_inputs(y.inputs[0].apply("Max", -128)) if _takes_huge_constant(y.inputs[0]) else None
+
+
 @divisions("Div")
 def bring_divisor_within_range(y: Tensor) -> Tensor | None:
     """For the divisors whose size no trial run can foretell: inputs, and sums that grow with their length."""
@@ -80,6 +86,13 @@ def bring_divisor_within_range(y: Tensor) -> Tensor | None:
     size, one = divisor.apply("Abs"), fn.full(divisor, (), 1)
     step = fn.where(size > LARGEST_DIVISOR / 2, 1 / 8, fn.where(size < SMALLEST_NORMAL, 1024, one))
     return fn.broadcast_to(x * step / (divisor * step), y.shape)
+
+
+def _takes_huge_constant(x: Tensor, depth: int = 6) -> bool:
+    if x.is_constant:
+        return x.is_float and bool(np.abs(x.value).max() > FP16_MAX / 2)
+    passes_on = x.op in ("Add", "Sub", "Mul", "Select", "Reshape", "Transpose", "Tile", "Slice")
+    return passes_on and depth > 0 and any(_takes_huge_constant(each, depth - 1) for each in x.inputs)
 
 
 def _as_mean(y: Tensor) -> tuple[Tensor, int] | None:
