@@ -43,7 +43,7 @@ def stays_within_fp16(graph: Graph, feeds: Mapping[str, Array]) -> bool:
         for y in graph.order():
             if y.op == "Input":
                 bounds[y] = _uniform(y, peak(feeds[str(y.name)]))
-            elif y.op == "Snap":
+            elif y.op in ("Snap", "FromCodes"):
                 bounds[y] = _uniform(y, max(map(abs, y.params["encoding"].limits)))
             elif y.is_constant or is_quantized(y):
                 continue
@@ -81,8 +81,8 @@ def _bound(y: Tensor, bounds: Mapping[Tensor, Array]) -> Array:
         return _uniform(y, _WITHIN[y.op])
     if y.op in ("MatMul", "Conv2d", "Conv3d", "TransposeConv2d") and y.inputs[1].is_constant:
         return _weighted(y, bounds).reshape((1,) * (y.rank - 1) + (-1,))
-    if y.op == "Cast" and not y.inputs[0].is_float:
-        return _uniform(y, _of(y.inputs[0], bounds).max())
+    if not any(x.is_float for x in y.inputs):
+        return _uniform(y, _of(y.inputs[0], bounds).max() if y.op == "Cast" else math.inf)
     first, *rest = sizes = [_of(x, bounds) for x in y.inputs if x.is_float]
     match y.op:
         case op if op in _NO_LARGER:
