@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from op_builders.quantize_linear import UINT8, dequantize
-from qnnconv.frontend.builder import OpBuilder, register
+from qnnconv.frontend.builder import OpBuilder, builders, register
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
 from qnnconv.graph.encoding import Encoding
@@ -90,3 +90,19 @@ class DynamicQuantizeLstmBuilder(OpBuilder):
 
         weights = restored(w, *others[5:7]), restored(r, *others[7:9])
         return self.call("LSTM", x, *weights, *others[:5], outputs=3, **attributes)
+
+
+@register("QAttention", domain="com.microsoft")
+class QAttentionBuilder(OpBuilder):
+    """As Attention, in fp16."""
+
+    def build(
+        self, x: Tensor, w: Tensor, bias: Tensor, x_scale: Tensor, w_scale: Tensor, mask: Tensor | None = None,
+        x_zero: Tensor | None = None, w_zero: Tensor | None = None, past: Tensor | None = None, **attributes: Any,
+    ) -> Any:  # fmt: skip
+        real, weights = (
+            dequantize(x, x_scale, x_zero, dtype=bias.dtype),
+            dequantize(w, w_scale, w_zero, dtype=bias.dtype),
+        )
+        attention = builders()["com.microsoft", "Attention"](self.scope, self.node, self.opset)
+        return attention.build(real, weights, bias, mask, past, **attributes)

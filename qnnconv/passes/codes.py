@@ -10,6 +10,10 @@ from qnnconv.graph.rewrite import Rules
 rules = Rules()
 
 _PICKING = ("PoolMax2d", "ReduceMax", "ReduceMin", "Max", "Min")
+_KEEPING = (
+    "Reshape", "Transpose", "Slice", "Tile", "Gather", "PoolMax2d", "Upsample", "SpaceToDepth", "DepthToSpace",
+    "PixelShuffle",
+)  # fmt: skip
 
 
 @rules("FromCodes")
@@ -36,12 +40,15 @@ def take_codes_last(moved: Tensor) -> Tensor | None:
 @rules("Snap")
 def drop_repeated_snap(snap: Tensor) -> Tensor | None:
     """Quantizers put the same pair of nodes around every op that only moves values."""
-    x, encoding = snap.inputs[0], snap.params["encoding"]
-    source = x
-    while source.op in ("Reshape", "Transpose", "Slice", "Tile", "Gather", "PoolMax2d", "Upsample"):
-        source = source.inputs[0]
-    held = source.params["encoding"] if source.op in ("Snap", "FromCodes") else source.encoding
-    return x if held == encoding else None
+    return snap.inputs[0] if held_encoding(snap.inputs[0]) == snap.params["encoding"] else None
+
+
+def held_encoding(x: Tensor) -> Encoding | None:
+    """The one encoding that all of a tensor's values are known to lie on."""
+    while x.op in _KEEPING:
+        x = x.inputs[0]
+    encoding = x.params["encoding"] if x.op in ("Snap", "FromCodes") else x.encoding
+    return encoding if encoding and encoding.per_tensor else None
 
 
 def _data_inputs(tensor: Tensor) -> range | None:

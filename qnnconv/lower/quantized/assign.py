@@ -5,8 +5,10 @@ from qnnconv.graph import Graph, Tensor
 from qnnconv.graph.encoding import Encoding, requantize
 from qnnconv.graph.rewrite import rewrite
 from qnnconv.graph.types import FLOAT16, FLOAT32
-from qnnconv.lower.quantized import codes
-from qnnconv.lower.quantized.forms import integer_form, selects
+from qnnconv.lower.quantized import codes, speed
+from qnnconv.lower.quantized.float_free import avoid_floats
+from qnnconv.lower.quantized.forms import integer_form, widened
+from qnnconv.lower.quantized.wanted import wanted_encodings
 from qnnconv.lower.quantized.weights import encoding_beside_floats
 
 
@@ -14,9 +16,12 @@ def assign_codes(graph: Graph, soc: Soc) -> None:
     """Afterwards a tensor has an encoding only if it is integer on the chip, and its type is that of its codes."""
     if not any(tensor.encoding or "encoding" in tensor.params for tensor in graph.order()):
         return
+    rewrite(graph, speed.rules)
+    if not soc.fp16:
+        avoid_floats(graph)
     rewrite(graph, codes.rules)
     order = graph.order()
-    walk = _Walk(graph, soc, _wanted_encodings(order))
+    walk = _Walk(graph, soc, wanted_encodings(order))
     for tensor in order:
         if tensor.inputs and not tensor.detached:
             graph.origin = tensor.origin
@@ -30,26 +35,6 @@ def assign_codes(graph: Graph, soc: Soc) -> None:
             tensor.encoding = None
         if tensor.encoding:
             tensor.dtype = tensor.encoding.dtype
-
-
-def _wanted_encodings(order: list[Tensor]) -> dict[Tensor, Encoding]:
-    """For each tensor whose values all end in Snaps, an encoding that serves those."""
-    wanted: dict[Tensor, Encoding] = {}
-    for tensor in reversed(order):
-        asked = {
-            reader.params["encoding"].with_sign(False) if reader.op == "Snap" else wanted.get(reader)
-            for reader in tensor.readers
-            if reader.op == "Snap" or selects(reader)
-        }
-        found = [each for each in asked if each]
-        if found and len(found) == len(asked) and all(r.op == "Snap" or selects(r) for r in tensor.readers):
-            wanted[tensor] = found[0] if len(found) == 1 else _serving_all(found)
-    return wanted
-
-
-def _serving_all(encodings: list[Encoding]) -> Encoding:
-    lows, highs = zip(*(each.limits for each in encodings))
-    return Encoding.covering(min(lows), max(highs), 16)
 
 
 class _Walk:
@@ -72,6 +57,7 @@ class _Walk:
                     _rewire(output, [self.as_codes(source, encoding)])
             case "CastOut" if tensor.is_float and source.encoding and not source.is_constant:
                 tensor.op = "Dequantize"
+                _rewire(tensor, [self._kept_rounded(source)])
             case "CastIn" | "CastOut":
                 pass
             case "Cast" if "unit" in tensor.params:
@@ -104,9 +90,25 @@ class _Walk:
         floor, ceiling = clip.params.get("min_value", 0.0), clip.params.get("max_value", high)
         for op, bound, binds in (("Max", floor, floor > low + slack), ("Min", ceiling, ceiling < high - slack)):
             if binds:
-                x = x.apply(op, self.as_codes(self.graph.constant(bound, FLOAT32).reshape((1,) * x.rank), encoding))
-                x.encoding = encoding
+                x = self._bounded(x, op, bound)
         return x
+
+    def _bounded(self, x: Tensor, op: str, bound: float) -> Tensor:
+        assert x.encoding is not None
+        result = x.apply(op, self.as_codes(self.graph.constant(bound, FLOAT32).reshape((1,) * x.rank), x.encoding))
+        result.encoding = x.encoding
+        return result
+
+    def _kept_rounded(self, x: Tensor) -> Tensor:
+        """The SDK merges conversions in a row, and so loses the rounding between them, unless an op reads the codes."""
+        source = x
+        while source.op in ("Reshape", "Transpose"):
+            source = source.inputs[0]
+        if x.encoding is None or source.op not in ("Quantize", "Convert"):
+            return x
+        before = source.inputs[0].encoding
+        only_signs = before is not None and before.with_sign(False) == x.encoding.with_sign(False)
+        return x if only_signs else self._bounded(x, "Max", x.encoding.limits[0])
 
     def as_codes(self, x: Tensor, encoding: Encoding, beside_floats: bool = False) -> Tensor:
         if x.is_constant:
@@ -119,12 +121,21 @@ class _Walk:
             x = x.inputs[0]  # with no rounding to fp16 on the way
         if x.encoding is None and encoding.signed:
             x = self.as_codes(x, encoding.with_sign(False))
+        if x.encoding and encoding.scale < x.encoding.scale and not _is_subdivision(encoding, x.encoding):
+            x = self._kept_rounded(x)
         result = x.apply("Convert" if x.encoding else "Quantize", encoding=encoding, dtype=FLOAT32)
         result.encoding = encoding
         return result
 
     def as_floats(self, x: Tensor) -> Tensor:
-        return x.apply("Dequantize", dtype=FLOAT32) if x.encoding and not x.is_constant else x
+        if x.encoding is None or x.is_constant:
+            return x
+        return self._kept_rounded(x).apply("Dequantize", dtype=FLOAT32)
+
+
+def _is_subdivision(fine: Encoding, coarse: Encoding) -> bool:
+    """Widening for an op's sake, which gains from any rounding that is lost."""
+    return fine == widened(coarse, fine.bits)
 
 
 def _rewire(tensor: Tensor, inputs: list[Tensor]) -> None:

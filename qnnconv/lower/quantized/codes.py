@@ -21,9 +21,14 @@ def read_computed_codes(real: Tensor) -> Tensor | None:
     if is_edge and encoding.dtype == integers.inputs[0].dtype:
         return None
     held = whole_bytes(encoding)
-    counts = _plus(integers.cast(INT32), -encoding.codes[0]).apply("Cast", dtype=FLOAT32, unit=_unit(held, 0))
-    steps = _plus(counts, -int(held.zero_point)).apply("Snap", encoding=_unit(held, int(held.zero_point)))
+    steps = from_counts(_plus(integers.cast(INT32), -encoding.codes[0]), _unit(held, int(held.zero_point)))
     return (steps * float(held.scale)).apply("Snap", encoding=held)
+
+
+def from_counts(codes: Tensor, whole: Encoding) -> Tensor:
+    """The values of 32-bit integers that are codes of an unsigned encoding with a scale of 1."""
+    counts = codes.apply("Cast", dtype=FLOAT32, unit=_unit(whole, 0))
+    return _plus(counts, -int(whole.zero_point)).apply("Snap", encoding=whole)
 
 
 @rules("ToCodes")

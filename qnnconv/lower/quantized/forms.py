@@ -12,14 +12,17 @@ from qnnconv.graph.ops import OPS, Kind
 from qnnconv.lower.quantized import weights
 from qnnconv.lower.quantized.weights import PRODUCTS, has_wide_weights
 
-NORMS = ("LayerNorm", "RmsNorm")
+NORMS = ("LayerNorm", "RmsNorm", "GroupNorm")
 # Each of their results is one of their inputs, or a number among their parameters. So they commute with a Snap.
-_SELECTING = ("PoolMax2d", "ReduceMax", "ReduceMin", "Relu", "Clip", "Max", "Min", "Select")
+_SELECTING = ("PoolMax2d", "ReduceMax", "ReduceMin", "Relu", "Clip", "Max", "Min", "Select", "ScatterRows")
 _COMPUTING = (
     *PRODUCTS, *NORMS, "Add", "Sub", "Mul", "Div", "Abs", "Neg", "Exp", "Log", "Sqrt", "Rsqrt", "Sin", "Cos",
     "Prelu", "Sigmoid", "Tanh", "Gelu", "HardSwish", "Softmax", "ReduceSum", "ReduceMean", "PoolAvg2d",
+    "ResizeBilinear", "Elu",
 )  # fmt: skip
-_ORDERING = ("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual", "ArgMax", "ArgMin")
+_ORDERING = ("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual", "ArgMax", "ArgMin", "TopK")
+# In 16 bits Log wraps round at the top of its range, and the roots are coarse near zero.
+_BYTES_ONLY = ("Log", "Sqrt", "Rsqrt")
 _FIXED_RESULTS = {
     "Sigmoid": Encoding(np.asarray(2.0**-16), np.asarray(0), 16, False),
     "Tanh": Encoding(np.asarray(2.0**-15), np.asarray(2**15), 16, False),
@@ -40,6 +43,10 @@ def has_integer_form(tensor: Tensor) -> bool:
     return selects(tensor) or tensor.op in _COMPUTING or tensor.op in _ORDERING
 
 
+def computes_well(tensor: Tensor, bits: int) -> bool:
+    return tensor.op in _COMPUTING and (bits <= 8 or tensor.op not in _BYTES_ONLY)
+
+
 def integer_form(tensor: Tensor, wanted: Encoding | None, soc: Soc) -> Form | None:
     """`wanted` is what the result will be snapped to. None if the op has to run in floats."""
     if selects(tensor):
@@ -51,9 +58,8 @@ def integer_form(tensor: Tensor, wanted: Encoding | None, soc: Soc) -> Form | No
         return None
     if tensor.op in _ORDERING:
         return _ordering_form(tensor, held)
-    if wanted is None or tensor.op not in _COMPUTING:
+    if wanted is None or not computes_well(tensor, bits := max(each.bits for each in (*held, wanted))):
         return None
-    bits = max(each.bits for each in (*held, wanted))
     if tensor.op in PRODUCTS:
         return _product_form(tensor, wanted, soc)
     if tensor.op in NORMS:

@@ -22,6 +22,8 @@ def static_encoding(product: Tensor, soc: Soc) -> Encoding:
     """The weights' own, or one with the same values, or else the nearest that the chip takes."""
     w, channel = product.inputs[1], _output_axis(product)
     widest, own = 16 if has_wide_weights(soc) else 8, w.encoding
+    if product.params.get("group", 1) > 1 and (uneven := _uneven_codes(w)):
+        return uneven
     if own is not None and own.axes in ((), (channel,)) and own.scale.size in (1, w.shape[channel]):
         signed = own.with_sign(True)
         positive = own.scale.min() > 0
@@ -34,9 +36,7 @@ def static_encoding(product: Tensor, soc: Soc) -> Encoding:
             if bits <= widest and -ceiling - 1 <= steps.min() and steps.max() <= ceiling:
                 return Encoding(abs(own.scale), np.asarray(0), bits, True)
     bits = 8 if own is not None and own.bits <= 4 else widest
-    note = f"Weights in an encoding that {soc.name} does not take were rounded to {bits} bits, per output channel"
-    if note not in w.graph.notes:
-        w.graph.notes.append(note)
+    _note(w, f"Weights in an encoding that {soc.name} does not take were rounded to {bits} bits, per output channel")
     others = tuple(axis for axis in range(w.rank) if axis != channel)
     return Encoding.symmetric(abs(w.value).max(others, keepdims=True), bits)
 
@@ -48,6 +48,7 @@ def run_time_encoding(w: Tensor, bits: int, soc: Soc) -> Encoding:
     if own.bits == 8 and (bits == 8 or not has_wide_weights(soc)):
         return own
     if not has_wide_weights(soc):
+        _note(w, f"{soc.name} cannot multiply two 16-bit matrices, so the second was rounded to 8 bits")
         return Encoding.covering(*own.limits, 8)
     if not own.with_sign(True).zero_point:
         return w.encoding if own.bits == 8 else own
@@ -80,6 +81,20 @@ def encoding_beside_floats(conv: Tensor) -> Encoding | None:
     blocks, channels = own.scale.shape[2:] or (1, 1)
     fits = channels in (1, w.shape[3]) and (blocks == 1 or w.shape[2] // blocks % SHORTEST_BLOCK == 0)
     return own.with_sign(True) if fits else None
+
+
+def _uneven_codes(w: Tensor) -> Encoding | None:
+    """The HTP takes a depthwise convolution whose codes are all equal for a pool, and loses its bias."""
+    values = w.value.reshape(-1, w.shape[-1])
+    if w.shape[-2] != 1 or (values != values[0]).any():
+        return None
+    codes = 127 - np.arange(w.shape[-1]) % 2
+    return Encoding.symmetric((abs(values[0]) * 127 / codes).reshape((1,) * (w.rank - 1) + (-1,)), 8)
+
+
+def _note(about: Tensor, text: str) -> None:
+    if text not in about.graph.notes:
+        about.graph.notes.append(text)
 
 
 def _output_axis(product: Tensor) -> int:
