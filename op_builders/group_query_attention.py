@@ -63,9 +63,11 @@ class GroupQueryAttentionBuilder(OpBuilder):
         else:
             k, v, key_at = present_k, present_v, positions(q, capacity, 3)
             bias = None if bias is None else fn.pad_axis(bias, 3, 0, capacity - bias.shape[3])
-        visible = key_at <= (query_at.apply("Min", end - 1) if causal else end - 1)
+        visible = key_at < end
+        if causal and tokens > 1:
+            visible = visible & (key_at <= query_at)
         if 0 < local_window_size < capacity:
-            visible = visible & (key_at > query_at.apply("Min", end - 1) - local_window_size)
+            visible = visible & ((key_at > query_at - local_window_size) | (key_at >= end - local_window_size))
         if sinks is None and smooth_softmax == 1:
             sinks = fn.full(q, [1], 0)
         steps = attend(q, k, v, bias, additive_mask(q, visible), scale=scale, softcap=softcap, sinks=sinks)

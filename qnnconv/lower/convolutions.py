@@ -7,25 +7,9 @@ from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
 from qnnconv.graph.convolutions import dilated
 from qnnconv.graph.rewrite import Rules
-from qnnconv.graph.types import FP16_MAX
+from qnnconv.lower import barriers
 
-rules = Rules()
-
-
-@rules("Conv2d", "Conv3d")
-def pad_wide_margins_first(conv: Tensor) -> Tensor | None:
-    """Where the first windows along an axis lie wholly in the padding, the HTP gives noise or crashes.
-
-    Its compiler takes a Pad into the convolution, so an op that changes nothing has to stand between them.
-    """
-    x, w, bias = conv.inputs
-    pads = conv.params["pad_amount"]
-    earlier = x.params["pad_amount"][1:] if x.op == "Pad" else [(0, 0)] * len(pads)
-    axes = zip(w.shape, conv.params["dilation"], pads, earlier)
-    if not any(0 < (taps - 1) * gap < own[0] + other[0] for taps, gap, own, other in axes):
-        return None
-    padded = fn.pad(x, [(0, 0), *pads, (0, 0)]).apply("Max", -FP16_MAX)
-    return conv.with_inputs(padded, w, bias, pad_amount=((0, 0),) * len(pads))
+rules = Rules(barriers.rules)
 
 
 @rules("Conv2d")

@@ -1,0 +1,106 @@
+"""Ops that read an image at computed positions."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from op_builders.sampling import STEPS, Taps, interpolate, sample, to_steps
+from op_builders.windows import Window
+from qnnconv.frontend.builder import OpBuilder, register
+from qnnconv.graph import Tensor
+from qnnconv.graph import functions as fn
+from qnnconv.graph.ops.image import GRID_MODES, GRID_PADDINGS
+from qnnconv.graph.ops.network import window_positions
+
+FARTHEST_COORDINATE = 8  # from here on, no tap is inside even the smallest image
+LONGEST_SIDE = 8000  # pixels; beyond this, `to_steps` would overflow
+
+
+@register("GridSample")
+@register("GridSample", domain="com.microsoft")
+class GridSampleBuilder(OpBuilder):
+    """Floats only. A run-time grid is rounded to fp16, which moves a point by up to 1/8192 of the image's side."""
+
+    def build(
+        self, x: Tensor, grid: Tensor, *, mode: str = "linear", padding_mode: str = "zeros", align_corners: int = 0
+    ) -> Tensor:
+        mode = mode.removeprefix("bi")
+        self.require(mode in (*GRID_MODES, "cubic"), f"mode {mode!r} is unknown")
+        self.require(padding_mode in GRID_PADDINGS, f"padding_mode {padding_mode!r} is unknown")
+        self.require(x.is_float, f"it is built for floats, not for {x.dtype}")
+        fits = grid.rank == x.rank == grid.shape[-1] + 2 and grid.shape[0] == x.shape[0]
+        self.require(fits, f"a grid of shape {list(grid.shape)} does not fit an input of {list(x.shape)}")
+        pixels = self.model.channels_last(x)
+        # The HTP's op breaks ties otherwise after a reflection, and would round a constant grid.
+        if (
+            x.rank == 4
+            and mode != "cubic"
+            and (mode, padding_mode) != ("nearest", "reflection")
+            and not grid.is_constant
+        ):
+            modes = {"mode": GRID_MODES.index(mode), "padding_mode": GRID_PADDINGS.index(padding_mode)}
+            return self.model.channels_first(
+                pixels.apply("GridSample", grid, **modes, align_corners=bool(align_corners))
+            )
+
+        self.require(
+            grid.is_constant or max(x.shape[2:]) <= LONGEST_SIDE,
+            f"in this mode, sides are limited to {LONGEST_SIDE} pixels",
+        )
+        points = grid.reshape((x.shape[0], -1, x.rank - 2))
+        if padding_mode == "reflection":
+            points = points - (points * 0.25).apply("Round") * 4
+        points = fn.clip(points, -FARTHEST_COORDINATE, FARTHEST_COORDINATE)
+
+        def taps(axis: int, size: int) -> Taps:
+            from_centre = to_steps(fn.take(points, self.model.constant(axis), 2), (size - align_corners) / 2)
+            found = interpolate(from_centre + (size - 1) * STEPS // 2, mode, x.dtype)
+            if padding_mode == "reflection":
+                return found.reflected(size, align_corners)
+            return found.clamped(size) if padding_mode == "border" else found.zero_outside(size)
+
+        y = sample(pixels, [taps(axis, x.shape[-1 - axis]) for axis in reversed(range(x.rank - 2))])
+        return self.model.channels_first(y.reshape((*grid.shape[:-1], -1)))
+
+
+@register("AffineGrid")
+class AffineGridBuilder(OpBuilder):
+    """The size must be constant."""
+
+    def build(self, theta: Tensor, size: Tensor, *, align_corners: int = 0) -> Tensor:
+        batch, _, *sides = self.ints(size, "size")
+        centres = [np.linspace(-1, 1, side) * (1 if align_corners else 1 - 1 / side) for side in sides]
+        points = np.stack([*np.meshgrid(*centres, indexing="ij")[::-1], np.ones(sides)], -1)
+        homogeneous = self.model.constant(points.reshape(-1, len(sides) + 1), theta.dtype)
+        return fn.matmul(homogeneous, theta.transpose((0, 2, 1))).reshape((batch, *sides, len(sides)))
+
+
+@register("DeformConv")
+class DeformConvBuilder(OpBuilder):
+    def build(
+        self, x: Tensor, w: Tensor, offset: Tensor, bias: Tensor | None = None, mask: Tensor | None = None, *,
+        group: int = 1, offset_group: int = 1, kernel_shape: Any = None, **attributes: Any,
+    ) -> Tensor:  # fmt: skip
+        (batch, channels, *image), rank = x.shape, x.rank - 2
+        window = Window.from_onnx(tuple(image), w.shape[2:], **attributes)
+        stops, taps = window_positions((1, *image, 1), *window), math.prod(window.size)
+        self.require(
+            offset.shape[2:] == stops, f"offsets of shape {list(offset.shape)} do not fit {list(stops)} outputs"
+        )
+
+        # Each offset group is an image of its own, and its points are [taps, *stops].
+        images, at = batch * offset_group, np.indices((*window.size, *stops)).reshape(2, rank, -1)
+        moves = offset.reshape((images, taps, rank, -1))
+        axes = []
+        for axis, (size, step, gap, (before, _)) in enumerate(zip(image, window.stride, window.dilation, window.pads)):
+            unmoved = (at[0, axis] * gap + at[1, axis] * step - before) * STEPS
+            position = to_steps(fn.slice_axis(moves, 2, axis, axis + 1).reshape((images, -1))) + unmoved
+            axes.append(interpolate(position, "linear", x.dtype).zero_outside(size))
+        read = sample(self.model.channels_last(x.reshape((images, -1, *image))), axes)
+        read = read if mask is None else read * mask.reshape((images, -1, 1))
+
+        columns = read.reshape((batch, offset_group, taps, -1, channels // offset_group)).transpose((0, 3, 1, 4, 2))
+        filters = w.reshape((1, 1, w.shape[0], -1)).transpose((0, 1, 3, 2))
+        y = fn.conv(columns.reshape((batch, -1, stops[-1], channels * taps)), filters, bias, group=group)
+        return self.model.channels_first(y.reshape((batch, *stops, -1)))

@@ -1,0 +1,58 @@
+"""Keeping apart neighbouring ops that the HTP's compiler joins into something wrong."""
+
+from qnnconv.graph import Tensor
+from qnnconv.graph import functions as fn
+from qnnconv.graph.rewrite import Rules
+from qnnconv.graph.types import FP16_MAX
+
+CHANNEL_BLOCK = 32
+
+rules = Rules()
+
+
+def barrier(x: Tensor) -> Tensor:
+    """The same floats, from an op that the compiler does not see through."""
+    return x.apply("Max", -FP16_MAX)
+
+
+@rules("Conv2d", "Conv3d")
+def keep_wide_padding_apart(conv: Tensor) -> Tensor | None:
+    """Where the first windows along an axis lie wholly in the padding, even a Pad's, the HTP gives noise or crashes."""
+    x, w, bias = conv.inputs
+    pads = conv.params["pad_amount"]
+    earlier = x.params["pad_amount"][1:] if x.op == "Pad" else [(0, 0)] * len(pads)
+    axes = zip(w.shape, conv.params["dilation"], pads, earlier)
+    if not any(0 < (taps - 1) * gap < own[0] + other[0] for taps, gap, own, other in axes):
+        return None
+    return conv.with_inputs(barrier(fn.pad(x, [(0, 0), *pads, (0, 0)])), w, bias, pad_amount=((0, 0),) * len(pads))
+
+
+@rules("Conv2d", "Conv3d", "PoolAvg2d")
+def keep_crop_apart(y: Tensor) -> Tensor | None:
+    """A window with no padding before it misreads an image whose first rows or columns were sliced off."""
+    x, *weights = y.inputs
+    if x.op != "Slice" or not any(start for start, _, _ in x.params["ranges"][1:-1]):
+        return None
+    window = weights[0].shape if weights else y.params["filter_size"]
+    unpadded = any(taps > 1 and not before for taps, (before, _) in zip(window, y.params["pad_amount"]))
+    return y.with_inputs(barrier(x), *weights) if unpadded else None
+
+
+@rules("Pad")
+def append_channels(padded: Tensor) -> Tensor | None:
+    """Most ops read noise from channels that a Pad adds to a partly filled block."""
+    x, (*others, (before, after)) = padded.inputs[0], padded.params["pad_amount"]
+    if not (x.is_float and after and x.shape[-1] % CHANNEL_BLOCK):
+        return None
+    fill = padded.params["pad_constant_value"]
+    x = fn.pad(x, [*others, (0, 0)], fill)
+    return fn.concat([fn.full(x, (*x.shape[:-1], before), fill), x, fn.full(x, (*x.shape[:-1], after), fill)], -1)
+
+
+@rules("Mul")
+def keep_outer_product_apart(product: Tensor) -> Tensor | None:
+    """Two operands that were of one shape before a Reshape are multiplied in that shape, without broadcasting."""
+    a, b = product.inputs
+    if product.is_float and a.op == b.op == "Reshape" and a.size == b.size < product.size:
+        return product.with_inputs(barrier(a), b)
+    return None

@@ -1,0 +1,30 @@
+"""Pairs of ops that the HTP's compiler joins wrongly when nothing stands between them."""
+
+import pytest
+from support import check_on_htp, normal
+
+IMAGE = {"x": normal(1, 32, 16, 20)}
+
+
+def test_a_wide_pad_before_a_convolution():
+    nodes = "p = Pad(x, pads, fill) y = Conv(p, w)"
+    check_on_htp(nodes, {"x": normal(1, 8, 7, 39)}, pads=[0, 0, 5, 0, 0, 0, 2, 0], fill=1.0, w=normal(8, 8, 3, 3))
+
+
+@pytest.mark.parametrize(
+    "window", ["Conv <group=32> (crop, w)", "AveragePool <kernel_shape=[2, 2], strides=[2, 2]> (crop)"]
+)
+def test_a_crop_before_an_unpadded_window(window):
+    nodes = f"c = Conv(x, mix) crop = Slice(c, starts, ends, axes) y = {window}"
+    weights = {"mix": normal(32, 32, 1, 1, scale=0.2), "w": normal(32, 1, 3, 3)}
+    check_on_htp(nodes, IMAGE, starts=[1, 5], ends=[16, 20], axes=[2, 3], **weights)
+
+
+def test_padded_channels():
+    nodes = "p = Pad(x, pads, fill) y = LayerNormalization(p, gain) z = Mul(p, p)"
+    check_on_htp(nodes, {"x": normal(3, 13)}, "y z", pads=[0, 0, 0, 1], fill=1.0, gain=normal(14))
+
+
+def test_an_outer_product():
+    nodes = "s = Tanh(a) t = Sigmoid(b) u = Unsqueeze(s, last) v = Unsqueeze(t, middle) y = Mul(u, v)"
+    check_on_htp(nodes, {"a": normal(2, 8), "b": normal(2, 8, seed=1)}, last=[2], middle=[1])
