@@ -74,7 +74,6 @@ class DequantizePackedBuilder(OpBuilder):
 
     def _decode_with_onnx(self, payload: Tensor, format: str) -> Tensor:
         self.require(payload.is_constant, f"{format} can only be decoded from constant bytes")
-        attributes = {each.name: each for each in self.node.attribute}
-        if not (decoded := fold_with_onnx(self.model, self.node, self.scope.opsets, attributes, [payload])):
+        if not (decoded := fold_with_onnx(self.model, self.node, self.scope.opsets, [payload])):
             raise Refusal(f"its bytes are not valid {format}, or the installed onnx package lacks that format")
         return decoded[0]

@@ -143,7 +143,7 @@ def _norm_form(tensor: Tensor, wanted: Encoding, bits: int, soc: Soc) -> Form | 
 
 def _product_form(tensor: Tensor, wanted: Encoding, soc: Soc) -> Form | None:
     x, w, *biases = tensor.inputs
-    if not all(bias.is_constant for bias in biases) or (w.encoding is None and soc.fp16):
+    if not all(bias.is_constant for bias in biases) or (soc.fp16 and weights.own_encoding(tensor) is None):
         return None
     source = x.encoding
     if x.is_constant:

@@ -11,6 +11,7 @@ from qnnconv.graph.encoding import Encoding
 PRODUCTS = ("Conv2d", "Conv3d", "TransposeConv2d", "MatMul")
 WEIGHT_CEILING = 0x7F7F  # 16-bit weights saturate here
 SHORTEST_BLOCK = 8
+MOST_PLAIN_WEIGHTS = 2**20
 LARGEST_BIAS = 2**30  # leaves room in 32 bits for what the zero points add
 
 
@@ -18,10 +19,24 @@ def has_wide_weights(soc: Soc) -> bool:
     return soc.arch >= 73
 
 
+def own_encoding(product: Tensor) -> Encoding | None:
+    """The second operand's. Builders write pools and resizing as products, whose plain weights are often bytes too."""
+    w, channel = product.inputs[1], _output_axis(product)
+    if w.encoding or not w.is_constant or w.size > MOST_PLAIN_WEIGHTS:
+        return w.encoding
+    values, others = w.value, tuple(axis for axis in range(w.rank) if axis != channel)
+    largest = abs(values).max(others, keepdims=True)
+    unit = np.where(values == 0, largest, abs(values)).min(others, keepdims=True)
+    with np.errstate(invalid="ignore"):
+        multiples = np.clip(np.rint(np.nan_to_num(largest / unit)), 1, 127)
+    found = Encoding.symmetric(largest * 127 / (127 // multiples * multiples), 8)
+    return found if found.holds(values) else None
+
+
 def static_encoding(product: Tensor, soc: Soc) -> Encoding:
     """The weights' own, or one with the same values, or else the nearest that the chip takes."""
     w, channel = product.inputs[1], _output_axis(product)
-    widest, own = 16 if has_wide_weights(soc) else 8, w.encoding
+    widest, own = 16 if has_wide_weights(soc) else 8, own_encoding(product)
     if product.params.get("group", 1) > 1 and (uneven := _uneven_codes(w)):
         return uneven
     if own is not None and own.axes in ((), (channel,)) and own.scale.size in (1, w.shape[channel]):
@@ -32,9 +47,10 @@ def static_encoding(product: Tensor, soc: Soc) -> Encoding:
         if own.bits <= 8 and positive and own.per_tensor:
             return replace(own.with_sign(False), bits=8)
         steps = np.rint(w.value / abs(own.scale))
-        for bits, ceiling in ((8, 127), (16, WEIGHT_CEILING)):
-            if bits <= widest and -ceiling - 1 <= steps.min() and steps.max() <= ceiling:
-                return Encoding(abs(own.scale), np.asarray(0), bits, True)
+        if steps.min() >= -128 and steps.max() <= 127:
+            return Encoding(abs(own.scale), np.asarray(0), 8, True)
+        if widest == 16 and (room := WEIGHT_CEILING // int(abs(steps).max())):
+            return Encoding(abs(own.scale) / room, np.asarray(0), 16, True)  # small 16-bit codes lose digits
     bits = 8 if own is not None and own.bits <= 4 else widest
     _note(w, f"Weights in an encoding that {soc.name} does not take were rounded to {bits} bits, per output channel")
     others = tuple(axis for axis in range(w.rank) if axis != channel)
