@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from qnnconv.version import __version__
 
 if TYPE_CHECKING:
-    from qnnconv.api import check, convert, inspect, ops, run, socs
+    from qnnconv.api import check, compare, convert, inspect, ops, run, socs
     from qnnconv.errors import Obstacle, QnnconvError, SdkError, UnsupportedModel, UsageError
     from qnnconv.jobs.running import batch
     from qnnconv.result import Result
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Obstacle", "QnnconvError", "Result", "SdkError", "Session", "UnsupportedModel", "UsageError", "__version__",
-    "batch", "check", "convert", "inspect", "ops", "run", "socs",
+    "batch", "check", "compare", "convert", "inspect", "ops", "run", "socs",
 ]  # fmt: skip
 
 # Searched in order on first use, so that importing the package costs nothing.

@@ -9,6 +9,7 @@ from qnnconv.files import PathLike
 from qnnconv.options import ModelSource, Options, with_keywords
 
 if TYPE_CHECKING:
+    from qnnconv.accuracy.comparison import Layers
     from qnnconv.arrays import Arrays
     from qnnconv.graph import Array
     from qnnconv.sdk.runtime import BinaryInfo
@@ -26,6 +27,14 @@ def _check(source: ModelSource, options: Options) -> list[Obstacle]:
     return []
 
 
+def _compare(source: ModelSource, options: Options) -> "Layers":
+    """Run a conversion on the emulator against ONNX Runtime, and give the SNR of each tensor that it computes."""
+    from qnnconv.accuracy.layers import compare_layers
+
+    return compare_layers(source, options)
+
+
+compare = with_keywords(_compare, Options)
 convert = with_keywords(convert_with, Options)
 check = with_keywords(_check, Options)
 

@@ -37,11 +37,19 @@ class Options:
     save_encodings: PathLike | None = None
     rounding: Literal["even", "up", "away"] = "even"
 
+    io_layout: Literal["model", "nhwc"] = "model"
+    io_type: Literal["model", "float16", "quantized"] = "model"
+
+    tune: bool = False
+    tune_seconds: float = 120.0
+    tuning: PathLike | None = None
+
     inputs: "Arrays | None" = None
     verify: bool = False
     min_snr: float | None = None
 
     report: PathLike | None = None
+    dump_graph: PathLike | None = None
     cache: bool = True
     verbose: bool = False
     progress: Callable[[str], None] = lambda stage: None  # told the name of each stage as it starts

@@ -1,5 +1,6 @@
 """From a model to a graph that the SDK can compile."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from qnnconv.chips import find_soc
@@ -10,9 +11,62 @@ from qnnconv.lower import lower
 from qnnconv.lower.exact import keep_whole_numbers
 from qnnconv.options import Options
 from qnnconv.passes import optimise, simplify
+from qnnconv.passes.choices import Choices
+from qnnconv.passes.edges import change_edges
+from qnnconv.passes.fusion import unfuse_where_cheap
 
 if TYPE_CHECKING:
     from qnnconv.quantize.quantizer import Quantizer
+
+
+def prepare(
+    model: Model,
+    options: Options,
+    quantizer: "Quantizer | None" = None,
+    before_lowering: Callable[[Graph], None] = lambda graph: None,
+) -> Graph:
+    """Every stage in turn. A conversion runs the same ones, but mends while the SDK already compiles."""
+    quantizer = quantizer or quantizer_for(model, options)
+    graph = simplified(quantizer.model if quantizer else model, options)
+    mend(graph, options)
+    finish(graph, options, saved_choices(options), quantizer, before_lowering)
+    return graph
+
+
+def simplified(model: Model, options: Options) -> Graph:
+    options.progress("Translating")
+    graph = translate(model, options)
+    keep_whole_numbers(graph)
+    simplify(graph)
+    if _stays_float(graph, options):
+        unfuse_where_cheap(graph)
+    return graph
+
+
+def mend(graph: Graph, options: Options) -> bool:
+    """Cure what fp16 and the HTP's coarse activations would spoil, or refuse. Returns whether the graph changed."""
+    from qnnconv.accuracy.coarseness import refine_activations
+    from qnnconv.accuracy.overflow import find_overflow, repair
+
+    if findings := find_overflow(graph, options):
+        repair(graph, findings)
+    refined = _stays_float(graph, options) and refine_activations(graph, options)
+    return refined or findings is not None
+
+
+def finish(
+    graph: Graph,
+    options: Options,
+    choices: Choices,
+    quantizer: "Quantizer | None" = None,
+    before_lowering: Callable[[Graph], None] = lambda graph: None,
+) -> None:
+    optimise(graph, choices)
+    if quantizer:
+        quantizer.quantize(graph)
+    before_lowering(graph)
+    change_edges(graph, options)
+    lower(graph, find_soc(options.soc))
 
 
 def quantizer_for(model: Model, options: Options) -> "Quantizer | None":
@@ -23,15 +77,14 @@ def quantizer_for(model: Model, options: Options) -> "Quantizer | None":
     return Quantizer(model, options)
 
 
-def prepare(model: Model, options: Options, quantizer: "Quantizer | None" = None) -> Graph:
-    quantizer = quantizer or quantizer_for(model, options)
-    options.progress("Translating")
-    graph = translate(quantizer.model if quantizer else model, options)
-    options.progress("Optimising")
-    keep_whole_numbers(graph)
-    simplify(graph)
-    optimise(graph)
-    if quantizer:
-        quantizer.quantize(graph)
-    lower(graph, find_soc(options.soc))
-    return graph
+def saved_choices(options: Options) -> Choices:
+    if options.tuning is None:
+        return Choices()
+    from qnnconv.tuning import read_tuning
+
+    return read_tuning(options.tuning)
+
+
+def _stays_float(graph: Graph, options: Options) -> bool:
+    activations_quantized = options.quantizes and options.precision != "w8f16"
+    return not activations_quantized and not any(tensor.op == "Snap" for tensor in graph.order())

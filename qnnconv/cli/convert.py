@@ -6,7 +6,7 @@ import click
 
 import qnnconv
 from qnnconv.cli.output import show, show_progress
-from qnnconv.cli.parameters import model_options, sdk_options
+from qnnconv.cli.parameters import choice, model_options, sdk_options
 from qnnconv.cli.quantize_options import quantize_options
 
 
@@ -20,9 +20,15 @@ from qnnconv.cli.quantize_options import quantize_options
 )
 @model_options
 @quantize_options
+@choice("--io-layout", ["model", "nhwc"], "nhwc makes inputs and outputs of rank 4 channels-last.")
+@choice("--io-type", ["model", "float16", "quantized"], "The type of the inputs and outputs that are floats.")
+@click.option("--tune", is_flag=True, help="Search for a faster binary, and save the choices beside the output.")
+@click.option("--tune-seconds", type=click.FloatRange(0), default=120, metavar="N", help="For how long. Default: 120.")
+@click.option("--tuning", metavar="FILE.json", help="Reuse the choices that --tune saved.")
 @click.option("--verify", is_flag=True, help="Run the binary on the emulator against ONNX Runtime's CPU values.")
 @click.option("--min-snr", type=float, metavar="DB", help="Fail if an output's SNR is below this. Default: 30.")
 @click.option("--report", metavar="FILE", help="Also write a report, as .json or .html.")
+@click.option("--dump-graph", metavar="FILE.onnx", help="Also write the QNN graph, as a file that Netron opens.")
 @click.option("--no-cache", "cache", flag_value=False, default=True, help="Neither read nor write the cache.")
 @sdk_options
 def convert(model: str, **options: Any) -> None:

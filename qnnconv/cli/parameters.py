@@ -38,6 +38,12 @@ def assignments(flag: str, field: str, metavar: str, parse: Callable[[str], Any]
     return click.option(flag, field, metavar=metavar, multiple=True, callback=collect, help=f"{help} Repeatable.")
 
 
+def choice(flag: str, values: list[str], help: str) -> Callable[[F], F]:
+    """The first value is the default."""
+    kind = click.Choice(values, case_sensitive=False)
+    return click.option(flag, type=kind, default=values[0], help=f"{help} Default: {values[0]}.")
+
+
 def parse_shape(text: str) -> tuple[int, ...]:
     sizes = text.strip("[]() ").lower().replace("x", ",").removesuffix(",")
     return tuple(int(size) for size in sizes.split(",")) if sizes else ()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -35,7 +35,7 @@ class Graph:
         self.rounding: Rounding = "even"  # where ties go, in the constants that are quantized here
         self.origin: Origin | None = None  # stamped on new tensors
         self.fresh: list[Tensor] = []  # tensors linked in since the last `prune`
-        self._known: dict[Hashable, Tensor] = {}
+        self._known: dict[Any, Tensor] = {}  # computed tensors by `_key`, and small constants by their values
 
     def add_input(self, name: str, shape: Shape, dtype: DType) -> Tensor:
         tensor = self._create("Input", (), {}, shape, dtype)
@@ -79,7 +79,7 @@ class Graph:
             inputs = tuple(x if x.rank == rank else x.reshape((1,) * (rank - x.rank) + x.shape) for x in inputs)
         if definition.commutative and inputs[0].is_constant:
             inputs = inputs[::-1]
-        key = (op, inputs, *sorted(params.items()))
+        key = _key(op, inputs, params)
         if (known := self._find(key)) is not None:
             return known
         shape = tuple(definition.shape(*(x.shape for x in inputs), **params))
@@ -98,7 +98,7 @@ class Graph:
         definition, constant = OPS[tensor.op], [x.is_constant for x in tensor.inputs]
         if definition.folds and (all(constant) or (definition.commutative and constant[0])):
             return tensor.with_inputs(*tensor.inputs)
-        key = (tensor.op, tensor.inputs, *sorted(tensor.params.items()))
+        key = _key(tensor.op, tensor.inputs, tensor.params)
         known = self._find(key)
         self._known[key] = tensor if known is None else known
         return self._known[key]
@@ -150,7 +150,11 @@ class Graph:
         for tensor in self.order([*self.inputs, *self.outputs]):
             twin = twins[tensor] = copy.copy(tensor)
             twin.graph, twin.readers, twin.inputs = other, {}, tuple(twins[x] for x in tensor.inputs)
+            twin.params = tensor.params.copy()
             other._attach(twin)
+            if twin.inputs and twin.name is None:
+                other._known[_key(twin.op, twin.inputs, twin.params)] = twin
+        other._known |= {key: twins[x] for key, x in self._known.items() if x in twins and not isinstance(key[0], str)}
         other.rounding = self.rounding
         other.inputs, other.outputs = [twins[x] for x in self.inputs], [twins[y] for y in self.outputs]
         other.named = {name: twins[_latest(x)] for name, x in self.named.items() if _latest(x) in twins}
@@ -209,6 +213,10 @@ class Graph:
                 for x in tensor.inputs:
                     x.readers.pop(tensor, None)
                 stack.extend(tensor.inputs)
+
+
+def _key(op: str, inputs: tuple[Tensor, ...], params: dict[str, Any]) -> tuple[Any, ...]:
+    return (op, inputs, *sorted(params.items()))
 
 
 def _latest(tensor: Tensor) -> Tensor:

@@ -15,11 +15,18 @@ from qnnconv.passes.movement import cancel_transposes, spans, transposed
 PER_AXIS_PARAMS = {"ranges": (0, 1, 1), "pad_amount": (0, 0), "multiples": 1}  # with the entry for a unit axis
 CHANNELS_FIRST = ((0, 3, 1, 2), (0, 4, 1, 2, 3))
 
-rules = Rules()
+MOVABLE = (Kind.ELEMENTWISE, Kind.ROWWISE, Kind.REDUCTION, "Slice", "Concat", "Pad", "Tile")
+
+rules, past_transposes = Rules(), Rules()
 rules("Transpose")(cancel_transposes)
 
 
-@rules(Kind.ELEMENTWISE, Kind.ROWWISE, Kind.REDUCTION, "Slice", "Concat", "Pad", "Tile")
+@past_transposes(*MOVABLE)
+def move_ahead_of_transpose(y: Tensor) -> Tensor | None:
+    return move_ahead_of_layout_change(y) if y.inputs[0].params.get("perm") in CHANNELS_FIRST else None
+
+
+@rules(*MOVABLE)
 def move_ahead_of_layout_change(y: Tensor) -> Tensor:
     """Follows the input that came from a convolution, if one did."""
     for x in sorted(_data(y), key=lambda x: x.params.get("perm") not in CHANNELS_FIRST):

@@ -9,6 +9,7 @@ from qnnconv.errors import SdkError, UnsupportedModel
 from qnnconv.graph import Graph, Tensor
 from qnnconv.graph.names import NamePool
 from qnnconv.graph.rewrite import obstacle_at
+from qnnconv.sdk.level import best_level
 from qnnconv.sdk.nodes import describe_node, spare_outputs
 from qnnconv.sdk.process import SdkProcess
 from qnnconv.sdk.tensors import constant_bytes, describe_tensor
@@ -32,7 +33,7 @@ class Estimate(NamedTuple):
 class Settings(NamedTuple):
     """How the SDK optimises a graph."""
 
-    level: int = 3
+    level: int | None = None  # by default, the one that suits the graph
     finalize_keys: Mapping[str, int] = {}
     flags: Mapping[int, bool] = {}  # HTP graph options, by their number
 
@@ -46,7 +47,9 @@ class Compiler:
         process.tell("open_context", soc_model=soc.model, share_weights=share_weights)
 
     def submit(self, graph: Graph, settings: Settings | None = None) -> None:
-        self.process.tell("context.begin_graph", name=graph.name, **(settings or Settings())._asdict())
+        settings = settings or Settings()
+        arguments = settings._replace(level=settings.level or best_level(graph))._asdict()
+        self.process.tell("context.begin_graph", name=graph.name, **arguments)
         self._nodes = send_graph(self.process, graph)
         self.process.ask("context.finalize")
 

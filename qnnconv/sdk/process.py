@@ -20,19 +20,22 @@ class SdkProcess:
     """Starts at once, so that the SDK loads while we read the model. Use it in a `with` block."""
 
     def __init__(self, sdk: Sdk, verbose: bool = False, backend: str | None = "QnnHtp") -> None:
-        self.sdk, self.verbose = sdk, verbose
+        self.sdk, self.verbose, self._backend = sdk, verbose, backend
+        self._start()
+
+    def _start(self) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._child = subprocess.Popen(
             [sys.executable, "-I", "-S", "-c", _START, str(Path(__file__).parents[2])],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=None if verbose else self._log,
+            stderr=None if self.verbose else self._log,
             pipesize=CHUNK if sys.platform == "linux" else -1,
         )
         assert self._child.stdin and self._child.stdout
         self._requests, self._replies = self._child.stdin, self._child.stdout
-        if backend:
-            self.open_backend(backend)
+        if self._backend:
+            self.open_backend(self._backend)
 
     def __enter__(self) -> Self:
         return self
@@ -40,8 +43,17 @@ class SdkProcess:
     def __exit__(self, *_error: object) -> None:
         self.close()
 
-    def close(self) -> None:
+    def restart(self) -> None:
+        """Abandon whatever the child is doing, and begin afresh."""
+        self.close()
+        self._start()
+
+    def kill(self) -> None:
+        """Safe from another thread: the call in progress then fails."""
         self._child.kill()
+
+    def close(self) -> None:
+        self.kill()
         self._child.wait()
         for stream in (self._requests, self._replies, self._log):
             with contextlib.suppress(OSError):

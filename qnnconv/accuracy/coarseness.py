@@ -1,0 +1,92 @@
+"""Simulating the error of fused activations, and unfusing the fewest that keep a deep model accurate."""
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from qnnconv.accuracy.samples import sample_inputs
+from qnnconv.accuracy.snr import snr_db
+from qnnconv.graph import Array, Graph, Tensor
+from qnnconv.graph.cost import macs
+from qnnconv.graph.interpret import trace
+from qnnconv.options import DEFAULT_MIN_SNR, Options
+from qnnconv.passes.fusion import coarse_activations, input_of, unfuse
+
+MARGIN_DB = 3.0  # other inputs than the one tried fare worse, and fp16's own rounding is not simulated
+SHARES_TRIED = (0.25, 0.5)  # of the activations' values, before unfusing them all
+MOST_MACS = 200e9  # simulating a larger graph would take longer than compiling it
+
+# The fused form's error as measured on the emulator, in units of 1e-4, in 64 even steps from -reach to reach.
+_ERRORS = {
+    "Gelu": (4, [
+        2, 3, 4, 7, 10, 15, 23, 33, 2, -27, -34, -28, -19, -10, -4, -3, -7, -13, -19, -24, -25, -23, -15, -4, 9, 22,
+        32, 24, 0, -6, -4, -1, 0, -2, -4, 4, 29, 38, 29, 17, 5, -5, -11, -13, -11, -4, 3, 10, 14, 14, 10, 3, -7, -11,
+        -4, 26, 34, 23, 15, 10, 7, 4, 3, 2,
+    ]),
+    "Mul": (8, [
+        30, 37, 46, 57, 71, 88, 108, 134, 165, 125, -65, -150, -154, -110, -46, 19, 71, 102, 109, 95, 66, 28, -9, -37,
+        -51, -48, -31, -7, 10, -12, -11, -2, -2, -12, -13, 7, -10, -35, -52, -56, -43, -15, 21, 58, 87, 100, 92, 60, 8,
+        -56, -125, -166, -166, -82, 111, 165, 134, 109, 88, 71, 57, 46, 37, 30,
+    ]),
+}  # fmt: skip
+
+
+def refine_activations(graph: Graph, options: Options) -> bool:
+    """For a simplified graph. Returns whether it had to be changed."""
+    fused = coarse_activations(graph)
+    if not fused:
+        return False
+    if sum(map(macs, graph.order())) > MOST_MACS:
+        chosen = fused
+    else:
+        try:
+            chosen = _needed(graph, fused, sample_inputs(graph, options), options.min_snr or DEFAULT_MIN_SNR)
+        except IndexError:  # no inputs could be made up
+            chosen = fused
+    if chosen:
+        unfuse(graph, chosen)
+        graph.notes.append(f"{len(chosen)} of {len(fused)} activations run unfused, which is slower, to stay accurate")
+    return bool(chosen)
+
+
+def _needed(graph: Graph, fused: list[Tensor], feeds: Mapping[str, Array], least_db: float) -> list[Tensor]:
+    exact, powers = _run(graph, feeds, fused, coarse=())
+
+    def suffices(unfused: list[Tensor]) -> bool:
+        outputs, _ = _run(graph, feeds, (), set(fused) - set(unfused))
+        margin = 2 * MARGIN_DB if unfused else MARGIN_DB  # a model that has proved sensitive gets more
+        return all(snr_db(want, got) >= least_db + margin for want, got in zip(exact, outputs))
+
+    # The error is absolute, so it harms faint activations most; and small ones are the cheapest to unfuse.
+    ranked = sorted(fused, key=lambda y: powers[y] * y.size)
+    totals = np.cumsum([y.size for y in ranked])
+    counts = dict.fromkeys(int(np.searchsorted(totals, share * totals[-1], "right")) for share in (0, *SHARES_TRIED))
+    return next((ranked[:count] for count in counts if suffices(ranked[:count])), ranked)
+
+
+def _run(
+    graph: Graph, feeds: Mapping[str, Array], measured: Collection[Tensor], coarse: Collection[Tensor]
+) -> tuple[list[Array], dict[Tensor, float]]:
+    """The float outputs when the `coarse` activations are fused, and the mean square of each `measured` one."""
+    sources, watched = {input_of(y) for y in coarse}, set(measured)
+    held: dict[Tensor, Array] = {}
+    powers: dict[Tensor, float] = {}
+
+    def watch(x: Tensor, value: Array) -> Array:
+        if x in watched:
+            powers[x] = float(np.vdot(value, value)) / value.size
+        if x in coarse and (before := held.pop(input_of(x), None)) is not None:
+            value = value + _error(x.op, before)
+        if x in sources:
+            held[x] = value
+        return value
+
+    found = {x: value for x, value in trace(graph, feeds, watch=watch) if x.op == "CastOut" and x.is_float}
+    return list(found.values()), powers
+
+
+def _error(op: str, x: Array) -> Array:
+    reach, steps = _ERRORS[op]
+    table = np.array([0, *steps, 0], np.float32) * 1e-4
+    with np.errstate(invalid="ignore"):
+        return table.take((x * (32 / reach) + 33).clip(0, 65).astype(np.int8), mode="clip")

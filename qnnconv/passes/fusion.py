@@ -1,0 +1,60 @@
+"""Which activations the HTP may fuse into the product before them.
+
+Fused, an activation is free but comes from a coarse table: Gelu is then off by up to 0.004, Tanh by 0.008 and SiLU
+by 0.017, three to thirty times more than alone. A Clip to fp16's range in between keeps the two apart, and is itself
+fused.
+"""
+
+from collections.abc import Iterable
+
+from qnnconv.graph import Graph, Tensor
+from qnnconv.graph import functions as fn
+from qnnconv.graph.cost import macs
+from qnnconv.graph.types import FP16_MAX
+
+NEGLIGIBLE_SHARE = 0.03  # of all the values that a graph's products write
+NEGLIGIBLE_SIZE = 2**14
+_SEEN_THROUGH = ("Add", "Mul", "Reshape", "Transpose", "Slice")
+
+
+def unfuse_where_cheap(graph: Graph) -> None:
+    """Gates and probabilities always run alone. Hidden activations do if they are too few to matter to the speed."""
+    hidden = coarse_activations(graph)
+    gates = [y for y in graph.order() if y.op in ("Sigmoid", "Tanh") and _follows_product(y.inputs[0])]
+    written = sum(tensor.size for tensor in graph.order() if macs(tensor))
+    few = sum(y.size for y in hidden) <= max(NEGLIGIBLE_SHARE * written, NEGLIGIBLE_SIZE)
+    unfuse(graph, [*(y for y in gates if not _silu_of(y)), *(hidden if few else ())])
+
+
+def coarse_activations(graph: Graph) -> list[Tensor]:
+    """Each Gelu, and the product that ends each SiLU, that the HTP would fuse."""
+    found = (y if y.op == "Gelu" else _silu_of(y) for y in graph.order() if y.op in ("Gelu", "Sigmoid"))
+    return [y for y in found if y is not None and _follows_product(input_of(y))]
+
+
+def input_of(activation: Tensor) -> Tensor:
+    gate = next((x for x in activation.inputs if x.op == "Sigmoid" and activation.op == "Mul"), activation)
+    return gate.inputs[0]
+
+
+def unfuse(graph: Graph, activations: Iterable[Tensor]) -> None:
+    for y in activations:
+        graph.origin, x = y.origin, input_of(y)
+        if x.op != "Clip":
+            readers = [reader for reader in x.readers if reader is y or (reader in y.inputs and reader.op == "Sigmoid")]
+            graph.replace(x, fn.clip(x, -FP16_MAX, FP16_MAX), readers)
+            graph.rewrites["unfuse_activation"] += 1
+    graph.origin = None
+
+
+def _silu_of(gate: Tensor) -> Tensor | None:
+    if gate.op != "Sigmoid" or not gate.has_one_reader:
+        return None
+    (product,) = gate.readers
+    return product if product.op == "Mul" and gate.inputs[0] in product.inputs else None
+
+
+def _follows_product(x: Tensor, reach: int = 6) -> bool:
+    if macs(x):
+        return True
+    return reach > 0 and x.op in _SEEN_THROUGH and any(_follows_product(each, reach - 1) for each in x.inputs)
