@@ -23,7 +23,7 @@ def unfuse_where_cheap(graph: Graph) -> None:
     gates = [y for y in graph.order() if y.op in ("Sigmoid", "Tanh") and _follows_product(y.inputs[0])]
     written = sum(tensor.size for tensor in graph.order() if macs(tensor))
     few = sum(y.size for y in hidden) <= max(NEGLIGIBLE_SHARE * written, NEGLIGIBLE_SIZE)
-    unfuse(graph, [*(y for y in gates if not _silu_of(y)), *(hidden if few else ())])
+    unfuse(graph, [*(y for y in gates if _silu_of(y) is None), *(hidden if few else ())])
 
 
 def coarse_activations(graph: Graph) -> list[Tensor]:

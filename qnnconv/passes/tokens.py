@@ -137,12 +137,10 @@ def _strides_ahead(graph: Graph) -> dict[Tensor, int]:
 
 
 def _with_overlap(image: Tensor, before: int, beyond: int) -> Tensor:
-    """Whole tiles are borrowed, which costs no copy, and then trimmed."""
     width = image.shape[2]
-    left, right = (min(round_up(max(amount, 0), TILE_WIDTH), width) for amount in (before, beyond))
-    above = fn.pad_axis(fn.slice_axis(image, 2, width - left, width), 1, 1, -1)
-    below = fn.pad_axis(fn.slice_axis(image, 2, 0, right), 1, -1, 1)
-    return fn.slice_axis(fn.concat([above, image, below], 2), 2, left - before, left + width + beyond)
+    above = fn.pad_axis(fn.slice_axis(image, 2, width - before, width), 1, 1, -1)
+    below = fn.pad_axis(fn.slice_axis(image, 2, 0, max(beyond, 0)), 1, -1, 1)
+    return fn.concat([above, fn.slice_axis(image, 2, 0, width + min(beyond, 0)), below], 2)
 
 
 def _row_inputs(y: Tensor) -> tuple[Tensor, ...]:
