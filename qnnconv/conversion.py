@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from qnnconv.chips import find_soc
-from qnnconv.errors import UsageError
+from qnnconv.errors import QnnconvError, UsageError
 from qnnconv.option_kinds import WRITTEN, named_paths
 from qnnconv.options import ModelSource, Options
 from qnnconv.outputs.drafts import Drafts
+from qnnconv.report import shows_layers, write_report
 from qnnconv.sdk.locate import find_sdk
 from qnnconv.sdk.process import SdkProcess
 
@@ -35,8 +36,7 @@ def convert_with(source: ModelSource, options: Options) -> "Result":
         started = None if options.cache else start_sdk()  # it loads while we import
 
         def build(model: "Model", options: Options, draft: Path) -> "Result":
-            process = started or start_sdk()
-            return writer_for(draft)(model, options, process, draft)
+            return write_draft(model, options, started or start_sdk(), draft)
 
         return deliver(source, options, build)
 
@@ -76,13 +76,24 @@ def deliver(
         accept(result)
         drafts.adopt(set(draft.parent.iterdir()) - {draft}, targets["output"].parent)
         if report:
-            from qnnconv.report import write_report
-
             write_report(result, report)
     return result
 
 
-def writer_for(output: Path) -> "Callable[[Model, Options, SdkProcess, Path], Result]":
+def write_draft(model: "Model", options: Options, process: SdkProcess, draft: Path) -> "Result":
+    """The work that the cache saves. `process` is used up."""
+    result = _writer(draft)(model, options, process, draft)
+    if shows_layers(options):
+        from qnnconv.accuracy.layers import compare_layers
+
+        try:
+            result.layers = compare_layers(model.path or model.proto, options)
+        except QnnconvError as error:  # such as for a model that runs partly on the CPU
+            result.notes.append(f"the layers could not be compared: {error}")
+    return result
+
+
+def _writer(output: Path) -> "Callable[[Model, Options, SdkProcess, Path], Result]":
     """The output's suffix chooses its form."""
     if output.suffix.lower() == ".dlc":
         from qnnconv.outputs.dlc import write_dlc

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from qnnconv.accuracy.comparison import Layers
 from qnnconv.arrays import Port
 from qnnconv.sdk.compiler import Estimate
 
@@ -21,6 +22,7 @@ class Result:
     rewrites: dict[str, int]  # how often each fired
     notes: list[str] = field(default_factory=list)  # where the binary's edge differs from the model's, and the like
     snr_db: dict[str, float] = field(default_factory=dict)  # by output, where it was measured
+    layers: Layers | None = None  # measured for an HTML report with --verify
     floor_cycles: int | None = None  # the least that arithmetic and memory traffic allow, where the limits are known
     cached: bool = False  # whether it came from the cache
 

@@ -15,9 +15,10 @@ from typing import Any
 from qnnconv.frontend.reader import Model
 from qnnconv.option_kinds import TYPES, WRITTEN, named_paths
 from qnnconv.options import Options
+from qnnconv.report import shows_layers
 from qnnconv.sdk.locate import Sdk
 
-_WITHOUT_EFFECT = ("cache", "progress", "report")
+_WITHOUT_EFFECT = ("cache", "progress")
 _LIBRARIES = ("numpy", "onnx", "onnxruntime")  # they fold constants and give the values that SNRs are measured by
 _LIBRARY_ENDS = 2**16  # bytes
 
@@ -39,6 +40,7 @@ def cache_key(model: Model, options: Options, sources: Mapping[str, list[Path]],
     output = Path(options.output or "")
     # An ONNX file names the binaries beside it after itself.
     parts["output"] = output.name if output.suffix.lower() == ".onnx" else output.suffix.lower()
+    parts["report"] = shows_layers(options)
     parts["sdk"] = [sysconfig.get_platform(), _library_hash(sdk.library("QnnHtp"))]
     return hashlib.sha256(json.dumps([parts, _software()], default=_spelt_out).encode()).hexdigest()
 

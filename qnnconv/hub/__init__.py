@@ -2,7 +2,7 @@
 
 import math
 
-from qnnconv.accuracy.snr import snr_db
+from qnnconv.accuracy.snr import output_snr_db
 from qnnconv.accuracy.verify import least_snr, reference_case
 from qnnconv.api import inspect
 from qnnconv.arrays import fit_inputs
@@ -57,6 +57,6 @@ def verify(
 
 
 def _compare(name: str, expected: Array, got: Array, least: float) -> Comparison:
-    ratio = snr_db(expected, got)
+    ratio = output_snr_db(expected, got)
     on_device, on_cpu = (" ".join(f"{x:.4g}" for x in values.ravel()[:_VALUES_SHOWN]) for values in (got, expected))
     return Comparison(name, ratio, ratio >= least, on_device, on_cpu)

@@ -56,18 +56,18 @@ class ClusterRunner:
 
     def _build(self, job: Job, sources: Mapping[str, list[Path]], options: Options, draft: Path) -> Result:
         targets = named_paths(options, WRITTEN) | {"output": draft}
-        targets.pop("report", None)  # which we write ourselves
         places = {name: f"made/{name}/{path.name}" for name, path in targets.items()}
         with self._budget.holding(3 * sum(file.stat().st_size for files in sources.values() for file in files) / 1e6):
             files: Files = {}
             for name, path in ({"model": job.model} | named_paths(options, READ)).items():
                 places[name] = _pack(name, path, sources[name], files)
-            values = option_values(options) | dict.fromkeys(places) | {"cache": job.options.cache, "report": None}
+            values = option_values(options) | dict.fromkeys(places) | {"cache": job.options.cache}
             task = _Task(__version__, values, places, files, job.timeout_seconds)
             result, made = self._await(self._client.submit(task.run, pure=False))
         for name, content in made.items():
             _, field, file = name.split("/")
-            targets[field].with_name(file).write_bytes(content)
+            if field != "report":  # we write our own, with the output's name here
+                targets[field].with_name(file).write_bytes(content)
         return result
 
     def _await(self, future: Any) -> tuple[Result, Files]:
@@ -114,7 +114,7 @@ class _Task:
             for name, content in self.files.items():
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (folder / name).write_bytes(content)
-            values = self.values | {name: folder / place for name, place in self.places.items()}
+            values: dict[str, Any] = self.values | {name: folder / place for name, place in self.places.items()}
             job = Job("", values.pop("model"), Options(**values), timeout_seconds=self.timeout)
             result = LocalRunner(Budget(0)).deliver(job, (), lambda result: None)
             made = {file.relative_to(folder).as_posix(): file.read_bytes() for file in folder.glob("made/*/*")}

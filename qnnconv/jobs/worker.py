@@ -7,7 +7,7 @@ import sys
 import threading
 from pathlib import Path
 
-from qnnconv.conversion import writer_for
+from qnnconv.conversion import write_draft
 from qnnconv.errors import QnnconvError
 from qnnconv.frontend.reader import read_model
 from qnnconv.options import Options
@@ -29,7 +29,7 @@ def main(exchange: Path) -> None:
     reply: object
     try:
         with SdkProcess(find_sdk(options.sdk), options.verbose) as process:
-            reply = writer_for(draft)(read_model(model), options, process, draft)
+            reply = write_draft(read_model(model), options, process, draft)
     except QnnconvError as error:
         reply = error
     except (OSError, MemoryError) as error:

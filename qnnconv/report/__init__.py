@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from qnnconv.errors import UsageError
 from qnnconv.files import PathLike
+from qnnconv.options import Options
 from qnnconv.report.plain import as_plain
 
 if TYPE_CHECKING:
@@ -13,6 +14,15 @@ if TYPE_CHECKING:
     from qnnconv.sdk.compiler import Estimate
 
 FORMAT = 1
+
+
+def _is_page(path: PathLike) -> bool:
+    return Path(path).suffix.lower() in (".html", ".htm")
+
+
+def shows_layers(options: Options) -> bool:
+    """Comparing each layer takes a second compilation, so it is done only where it will be seen."""
+    return options.verify and options.report is not None and _is_page(options.report)
 
 
 def as_report(result: "Result") -> dict[str, Any]:
@@ -36,8 +46,7 @@ def read_estimate(path: PathLike) -> "Estimate":
 
 
 def write_report(result: "Result", draft: Path) -> None:
-    """An HTML page if the file is named like one, else JSON."""
-    if draft.suffix.lower() in (".html", ".htm"):
+    if _is_page(draft):
         from qnnconv.report.page import as_html
 
         draft.write_text(as_html(result), encoding="utf-8")

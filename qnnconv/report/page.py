@@ -1,9 +1,10 @@
 """A result as one HTML page that loads nothing. It is built as a tree, so no name can become markup."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
 
+from qnnconv.accuracy.comparison import EXACT, Layers
 from qnnconv.arrays import Port
 from qnnconv.report.terminal import estimate_text, size_text
 from qnnconv.result import Result
@@ -11,6 +12,7 @@ from qnnconv.text import printable
 from qnnconv.version import __version__
 
 Child = Element | str
+_FULL_BAR_DB = 80
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
@@ -39,6 +41,8 @@ def _sections(result: Result) -> Iterator[Sequence[Child]]:
     if result.notes:
         yield "Notes", _tag("ul", *(_tag("li", note) for note in result.notes))
     yield from _estimates(result)
+    if result.layers:
+        yield _layers(result.layers)
     yield "Ops by kind", _counts("Op", result.ops)
     yield "Rewrites applied", _counts("Rewrite", result.rewrites) if result.rewrites else _tag("p", "None.")
 
@@ -52,16 +56,27 @@ def _estimates(result: Result) -> Iterator[Sequence[Child]]:
         cycles["Floor"] = floor
         remark += f" That is {estimate.cycles / floor:.1f} times the floor that arithmetic and memory traffic set."
         remark += " An estimate below the floor has left work out." if estimate.cycles < floor else ""
-    rows = [[name, f"{count:,}", _bar(count, cycles.values())] for name, count in cycles.items()]
-    yield "Estimated time", _tag("p", remark), _table(["Figure", "Cycles", ""], rows)
+    yield "Estimated time", _tag("p", remark), _chart("Figure", "Cycles", cycles)
     traffic = {
         "Inputs and weights read": estimate.read_bytes,
         "Outputs written": estimate.written_bytes,
         "Intermediate values spilled": estimate.spill_bytes,
         "Spilled values read back": estimate.fill_bytes,
     }
-    rows = [[name, f"{size:,}", _bar(size, traffic.values())] for name, size in traffic.items()]
-    yield "Estimated memory traffic", _table(["Between the NPU and DDR", "Bytes", ""], rows)
+    yield "Estimated memory traffic", _chart("Between the NPU and DDR", "Bytes", traffic)
+
+
+def _layers(layers: Layers) -> Sequence[Child]:
+    remark = f"The emulator against ONNX Runtime, on {'made-up' if layers.made_up else 'the given'} inputs."
+    if first := layers.first_loss:
+        remark += f" The first tensor below {layers.min_snr:g} dB is {first.name!r}."
+    rows: list[list[Child]] = []
+    for row in layers.rows:
+        ratio = "exact" if row.snr_db >= EXACT else f"{row.snr_db} dB"
+        bar = _bar(row.snr_db / _FULL_BAR_DB)
+        bar.set("class", "low" if row.snr_db < layers.min_snr else "fine")
+        rows.append([_tag("code", row.name), row.op, f"{row.peak:.3g}", ratio, bar])
+    return "Accuracy by layer", _tag("p", remark), _table(["Tensor", "Op", "Peak", "SNR", ""], rows)
 
 
 def _port(role: str, port: Port, snr_db: Mapping[str, float]) -> list[Child]:
@@ -71,12 +86,16 @@ def _port(role: str, port: Port, snr_db: Mapping[str, float]) -> list[Child]:
 
 
 def _counts(subject: str, counts: Mapping[str, int]) -> Element:
-    ordered = sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))
-    return _table([subject, "Count", ""], [[name, f"{n:,}", _bar(n, counts.values())] for name, n in ordered])
+    return _chart(subject, "Count", dict(sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))))
 
 
-def _bar(value: float, among: Iterable[float]) -> Element:
-    return _tag("div", style=f"width: {100 * max(value, 0) / (max(among) or 1):.1f}%")
+def _chart(subject: str, unit: str, values: Mapping[str, int]) -> Element:
+    most = max([1, *values.values()])
+    return _table([subject, unit, ""], [[name, f"{value:,}", _bar(value / most)] for name, value in values.items()])
+
+
+def _bar(share: float) -> Element:
+    return _tag("div", style=f"width: {min(max(share, 0), 1):.1%}")
 
 
 def _table(headings: Sequence[str], rows: Sequence[Sequence[Child]]) -> Element:

@@ -77,6 +77,7 @@ def test_the_key_follows_content_and_not_place(tmp_path):
         for folder, seed in [("here", 1), ("there", 1), ("other", 2)]
     )
     assert here.read_bytes() == other.read_bytes()
+    assert key_of(here, verify=True, report="r.html") != key_of(here, verify=True)  # it has each layer's accuracy
     assert key_of(here) == key_of(there, output="b/c.bin", report="r.json") != key_of(other)
 
 
