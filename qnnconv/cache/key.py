@@ -37,9 +37,7 @@ def cache_key(model: Model, options: Options, sources: Mapping[str, list[Path]],
         raise Uncacheable  # the conversion will say what is missing
     if model.path is None:
         parts["model"] = hashlib.sha256(model.proto.SerializeToString(deterministic=True)).hexdigest()
-    output = Path(options.output or "")
-    # An ONNX file names the binaries beside it after itself.
-    parts["output"] = output.name if output.suffix.lower() == ".onnx" else output.suffix.lower()
+    parts["output"] = Path(options.output or "").suffix.lower()
     parts["report"] = shows_layers(options)
     parts["sdk"] = [sysconfig.get_platform(), _library_hash(sdk.library("QnnHtp"))]
     return hashlib.sha256(json.dumps([parts, _software()], default=_spelt_out).encode()).hexdigest()

@@ -35,7 +35,8 @@ class Entry:
         try:
             with zipfile.ZipFile(self._path) as archive:  # which checks each member's CRC as it is read
                 record = json.loads(archive.read(_RESULT))
-                if record["key"] != self._key:
+                # The files beside an output are named after it, and it may name them.
+                if record["key"] != self._key or (record["beside"] and record["name"] != draft.name):
                     return None
                 places = {_MAIN: draft} | {_BESIDE + name: draft.with_name(name) for name in record["beside"]}
                 for member, place in places.items():
@@ -54,7 +55,7 @@ class Entry:
         beside = sorted(file for file in draft.parent.iterdir() if file != draft)
         if sum(file.stat().st_size for file in [draft, *beside]) > self._limit:
             return
-        record = {"key": self._key, "beside": [file.name for file in beside], "result": result}
+        record = {"key": self._key, "name": draft.name, "beside": [file.name for file in beside], "result": result}
         with contextlib.suppress(OSError, QnnconvError):
             self._path.parent.mkdir(0o700, parents=True, exist_ok=True)  # it holds the user's weights
             with replacing(self._path) as new, zipfile.ZipFile(new, "w", strict_timestamps=False) as archive:

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from qnnconv.cli.output import show, show_progress
-from qnnconv.cli.parameters import group, signature_options
+from qnnconv.cli.parameters import choice, group, signature_options
 
 _job_options = group(
     click.option("--device", metavar="NAME", help="A device from `qai-hub list-devices`. Default: one with the SoC."),
@@ -39,6 +39,7 @@ def profile(binary: str, estimate: str | None, **options: Any) -> None:
 @click.argument("binary")
 @click.argument("model")
 @signature_options
+@choice("--io-layout", ["model", "nhwc"], "As in the conversion.")
 @click.option("--inputs", metavar="FILE.npz", help="The inputs to upload. Default: made-up ones.")
 @click.option("--min-snr", type=float, metavar="DB", help="Fail if an output's SNR is below this. Default: 30.")
 @_job_options

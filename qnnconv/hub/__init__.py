@@ -1,17 +1,19 @@
 """Binaries on real devices, through Qualcomm AI Hub, which is sent nothing unless one of these is called."""
 
+import dataclasses
 import math
 
 from qnnconv.accuracy.snr import output_snr_db
 from qnnconv.accuracy.verify import least_snr, reference_case
 from qnnconv.api import inspect
-from qnnconv.arrays import fit_inputs
+from qnnconv.arrays import Port, fit_inputs
 from qnnconv.errors import QnnconvError
 from qnnconv.files import PathLike
 from qnnconv.frontend.reader import read_model
 from qnnconv.graph import Array
 from qnnconv.hub.service import measure
 from qnnconv.options import ModelSource, Options
+from qnnconv.passes.edges import from_binary, to_binary
 from qnnconv.result import Comparison, Measurement
 
 DEFAULT_TIMEOUT = 1800  # seconds
@@ -47,16 +49,18 @@ def verify(
     graph = info.graph()
     feeds, expected = reference_case(read_model(model), options)
     sizes = [math.prod(port.shape) for port in graph.outputs]
-    if sizes != [values.size for values in expected.values()]:
-        raise QnnconvError(f"{binary} was not made from this model with these options: their outputs differ")
-    names = {port.name for port in graph.inputs}
-    inputs = fit_inputs(graph.inputs, {name: x for name, x in feeds.items() if name in names} or feeds)
+    if sizes != [values.size for values in expected.values()] or {port.name for port in graph.inputs} - feeds.keys():
+        raise QnnconvError(f"{binary} was not made from this model with these options: their inputs or outputs differ")
+    inputs = fit_inputs(graph.inputs, to_binary(feeds, graph.inputs, options))
     measurement, got = measure(binary, info, None, inputs, device, timeout)
-    outputs = [_compare(name, want, have, least_snr(options)) for (name, want), have in zip(expected.items(), got)]
+    outputs = [_compare(*each, options) for each in zip(graph.outputs, expected.values(), got)]
     return measurement._replace(outputs=outputs)
 
 
-def _compare(name: str, expected: Array, got: Array, least: float) -> Comparison:
+def _compare(port: Port, expected: Array, got: Array, options: Options) -> Comparison:
+    if expected.dtype.kind == "f":  # so if the binary gives codes, they stand for these
+        options = dataclasses.replace(options, io_type="quantized")
+    got = from_binary(got.reshape(port.shape), port, options)
     ratio = output_snr_db(expected, got)
     on_device, on_cpu = (" ".join(f"{x:.4g}" for x in values.ravel()[:_VALUES_SHOWN]) for values in (got, expected))
-    return Comparison(name, ratio, ratio >= least, on_device, on_cpu)
+    return Comparison(port.name, ratio, ratio >= least_snr(options), on_device, on_cpu)

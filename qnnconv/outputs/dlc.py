@@ -6,7 +6,6 @@ from pathlib import Path
 
 from qnnconv.compiling import compile_keeping_graph
 from qnnconv.errors import SdkError
-from qnnconv.files import scratch_folder
 from qnnconv.frontend.reader import Model
 from qnnconv.graph import Graph
 from qnnconv.options import Options
@@ -17,8 +16,8 @@ from qnnconv.sdk.process import SdkProcess
 
 def write_dlc(model: Model, options: Options, process: SdkProcess, draft: Path) -> Result:
     """The graph is compiled too: the DLC writer takes any op, and only that shows that the HTP does."""
-    with scratch_folder(draft.parent) as folder:
-        result, graph = compile_keeping_graph(model, options, process, folder / "trial.bin")
+    result, graph = compile_keeping_graph(model, options, process, draft)
+    draft.unlink()
     options.progress("Writing the DLC")
     with SdkProcess(process.sdk, options.verbose, backend="QnnIr") as writer:
         _serialise(graph, writer, draft)

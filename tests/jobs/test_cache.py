@@ -168,6 +168,7 @@ def test_no_damage_to_an_entry_is_served(tmp_path):
         served += result is not None
     assert result
     assert served < len(whole) / 2
+    assert entry.restore(tmp_path / "out/other.onnx") is None
     path.rename(path.with_stem("b" * 64))
     assert Entry("b" * 64).restore(tmp_path / "out/m.onnx") is None
 
