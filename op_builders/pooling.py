@@ -82,7 +82,8 @@ class MaxPoolBuilder(PoolBuilder):
         return (y, self.indices(x, y, sweeps, storage_order)) if self.wants(1) else y
 
     def slides(self, sweep: Sweep) -> bool:
-        return sweep.gap == 1 and max(sweep.pads) < sweep.taps
+        miscomputed = sweep.step == 2 and (sweep.taps > 5 or (sweep.taps % 2, sweep.before % 2) == (0, 1))
+        return sweep.gap == 1 and max(sweep.pads) < sweep.taps and not miscomputed
 
     def slide(self, pixels: Tensor, window: Window) -> Tensor:
         return _native("PoolMax2d", pixels, window)
@@ -110,6 +111,8 @@ class AveragePoolBuilder(PoolBuilder):
         sweeps = self.sweeps(x, **attributes)
         if all(sweep.places.tolist() == [list(range(sweep.size))] for sweep in sweeps):
             return self.call("GlobalAveragePool", x)
+        if count_include_pad and max(sweep.gap for sweep in sweeps) > 1 and "pads" not in attributes:
+            return self.pool(x, sweeps)  # ONNX's reference counts every tap here, though ONNX Runtime does not
         # `pool` counts every tap. What ceil_mode adds is not to count, nor perhaps the padding.
         counted = [sweep.places < sweep.size + sweep.after if count_include_pad else sweep.inside for sweep in sweeps]
         shares = functools.reduce(np.multiply.outer, (taps.mean(1) for taps in counted))

@@ -10,7 +10,7 @@ from op_builders.windows import Window
 from qnnconv.frontend.builder import OpBuilder, register
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
-from qnnconv.graph.ops.image import GRID_MODES, GRID_PADDINGS
+from qnnconv.graph.ops.image import GRID_PADDINGS
 from qnnconv.graph.ops.network import window_positions
 
 FARTHEST_COORDINATE = 8  # from here on, no tap is inside even the smallest image
@@ -26,23 +26,16 @@ class GridSampleBuilder(OpBuilder):
         self, x: Tensor, grid: Tensor, *, mode: str = "linear", padding_mode: str = "zeros", align_corners: int = 0
     ) -> Tensor:
         mode = mode.removeprefix("bi")
-        self.require(mode in (*GRID_MODES, "cubic"), f"mode {mode!r} is unknown")
+        self.require(mode in ("nearest", "linear", "cubic"), f"mode {mode!r} is unknown")
         self.require(padding_mode in GRID_PADDINGS, f"padding_mode {padding_mode!r} is unknown")
         self.require(x.is_float, f"it is built for floats, not for {x.dtype}")
         fits = grid.rank == x.rank == grid.shape[-1] + 2 and grid.shape[0] == x.shape[0]
         self.require(fits, f"a grid of shape {list(grid.shape)} does not fit an input of {list(x.shape)}")
         pixels = self.model.channels_last(x)
-        # The HTP's op breaks ties otherwise after a reflection, and would round a constant grid.
-        if (
-            x.rank == 4
-            and mode != "cubic"
-            and (mode, padding_mode) != ("nearest", "reflection")
-            and not grid.is_constant
-        ):
-            modes = {"mode": GRID_MODES.index(mode), "padding_mode": GRID_PADDINGS.index(padding_mode)}
-            return self.model.channels_first(
-                pixels.apply("GridSample", grid, **modes, align_corners=bool(align_corners))
-            )
+        # The HTP's op has no cubic mode, breaks ties otherwise in nearest mode, and would round a constant grid.
+        if x.rank == 4 and mode == "linear" and not grid.is_constant:
+            modes = {"padding_mode": GRID_PADDINGS.index(padding_mode), "align_corners": bool(align_corners)}
+            return self.model.channels_first(pixels.apply("GridSample", grid, **modes))
 
         self.require(
             grid.is_constant or max(x.shape[2:]) <= LONGEST_SIDE,

@@ -2,6 +2,7 @@
 
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
+from qnnconv.graph.ops import Kind
 from qnnconv.graph.rewrite import Rules
 from qnnconv.graph.types import FP16_MAX
 
@@ -36,6 +37,28 @@ def keep_crop_apart(y: Tensor) -> Tensor | None:
     window = weights[0].shape if weights else y.params["filter_size"]
     unpadded = any(taps > 1 and not before for taps, (before, _) in zip(window, y.params["pad_amount"]))
     return y.with_inputs(barrier(x), *weights) if unpadded else None
+
+
+@rules("Conv2d", "Conv3d", "PoolMax2d", "PoolAvg2d", "Pad")
+def keep_unlike_paddings_apart(y: Tensor) -> Tensor | None:
+    """A Pad is merged with the next op's own padding, whatever the two fill with."""
+    x, *weights = y.inputs
+    fill = None if y.op == "PoolMax2d" else y.params.get("pad_constant_value", 0)
+    if (
+        x.op == "Pad"
+        and x.is_float
+        and any(map(any, y.params["pad_amount"]))
+        and x.params["pad_constant_value"] != fill
+    ):
+        return y.with_inputs(barrier(x), *weights)
+    return None
+
+
+@rules(Kind.REDUCTION)
+def keep_padding_from_reduction(y: Tensor) -> Tensor | None:
+    """A reduction straight after a Pad gives noise or crashes."""
+    x = y.inputs[0]
+    return y.with_inputs(barrier(x)) if x.op == "Pad" and x.is_float else None
 
 
 @rules("Pad")

@@ -28,3 +28,20 @@ def test_padded_channels():
 def test_an_outer_product():
     nodes = "s = Tanh(a) t = Sigmoid(b) u = Unsqueeze(s, last) v = Unsqueeze(t, middle) y = Mul(u, v)"
     check_on_htp(nodes, {"a": normal(2, 8), "b": normal(2, 8, seed=1)}, last=[2], middle=[1])
+
+
+def test_a_pad_before_a_reduction():
+    nodes = "c = Conv(x, mix) p = Pad(c, pads) y = GlobalAveragePool(p)"
+    check_on_htp(nodes, {"x": normal(1, 4, 46, 40)}, pads=[0, 0, 1, 1] * 2, mix=normal(16, 4, 1, 1))
+
+
+def test_paddings_with_different_fills():
+    nodes = """
+        c = Conv(x, mix) ones = Pad(c, pads, one) zeros = Pad(c, pads)
+        a = Conv <pads=[1, 1, 1, 1]> (ones, w)
+        b = MaxPool <kernel_shape=[3, 3], pads=[1, 1, 1, 1]> (zeros)
+        d = MaxPool <kernel_shape=[3, 3], strides=[2, 2]> (zeros)
+        twice = Pad(ones, pads) e = Conv(twice, mix)
+    """
+    weights = {"mix": normal(32, 32, 1, 1, scale=0.2), "w": normal(8, 32, 3, 3)}
+    check_on_htp(nodes, IMAGE, "a b d e", pads=[0, 0, 1, 1] * 2, one=1.0, **weights)

@@ -10,7 +10,7 @@ import qnnconv
 TRANSFORMATIONS = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric")
 WINDOWS = [
     ((2, 3, 23, 4), {"kernel_shape": [2, 2]}),
-    ((1, 35, 28, 3), {"kernel_shape": [2, 2], "strides": [2, 2], "pads": [1] * 4}),
+    ((1, 40, 16, 36), {"kernel_shape": [2, 2], "strides": [2, 2], "pads": [1] * 4}),
     ((1, 5, 9, 12), {"kernel_shape": [2, 2], "strides": [2, 2]}),
     ((1, 16, 67, 30), {"kernel_shape": [3, 3], "pads": [1] * 4}),
     ((1, 3, 10, 11), {"kernel_shape": [3, 4], "strides": [2, 3], "pads": [1, 0, 1, 1], "ceil_mode": 1}),
@@ -18,6 +18,7 @@ WINDOWS = [
     ((1, 3, 12, 9), {"kernel_shape": [3, 2], "dilations": [2, 3], "pads": [2, 1, 1, 0]}),
     ((1, 3, 30, 24), {"kernel_shape": [10, 8], "strides": [10, 8]}),
     ((2, 3, 7, 7), {"kernel_shape": [7, 7]}),
+    ((1, 40, 16, 16), {"kernel_shape": [7, 7], "strides": [2, 2], "pads": [3] * 4}),
     ((2, 3, 100), {"kernel_shape": [5], "strides": [3], "pads": [2, 2]}),
     ((2, 3, 5, 6, 7), {"kernel_shape": [2, 3, 3], "strides": [2, 2, 1], "pads": [0, 1, 1] * 2, "ceil_mode": 1}),
 ]

@@ -13,8 +13,7 @@ from qnnconv.graph.ops.movement import Pads
 from qnnconv.graph.ops.network import window_positions, window_taps
 from qnnconv.graph.types import Array, Shape
 
-GRID_MODES = ("linear", "nearest")  # in the order of GridSample's parameter values
-GRID_PADDINGS = ("zeros", "border", "reflection")
+GRID_PADDINGS = ("zeros", "border", "reflection")  # in the order of GridSample's parameter values
 
 
 def _pool_shape(x: Shape, filter_size: Shape, stride: Shape, pad_amount: Pads, **_params: Any) -> Shape:
@@ -45,16 +44,15 @@ def _bilinear(x: Array, shape: Shape, **mode: bool) -> Array:
     return x
 
 
-def _grid_sample(x: Array, grid: Array, mode: int, padding_mode: int, align_corners: bool) -> Any:
+def _grid_sample(x: Array, grid: Array, padding_mode: int, align_corners: bool) -> Any:
     def taps(along: Array, size: int) -> Iterator[tuple[Array, Array]]:
         if GRID_PADDINGS[padding_mode] == "reflection":
             along = 1 - abs((along + 1) % 4 - 2)
         at = (along * (size - align_corners) + (size - 1)) / 2
-        nearest = GRID_MODES[mode] == "nearest"
-        for place in [np.rint(at)] if nearest else [np.floor(at), np.floor(at) + 1]:
+        for place in (np.floor(at), np.floor(at) + 1):
             inside = np.nan_to_num(place).clip(0, size - 1)
             counts = (place == inside) | (GRID_PADDINGS[padding_mode] != "zeros")
-            yield inside.astype(int), counts * (1 if nearest else 1 - abs(at - place))
+            yield inside.astype(int), counts * (1 - abs(at - place))
 
     images = np.arange(len(x))[:, None, None]
     corners = itertools.product(taps(grid[..., 1], x.shape[1]), taps(grid[..., 0], x.shape[2]))
