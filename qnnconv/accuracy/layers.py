@@ -1,5 +1,6 @@
 """Comparing a conversion with ONNX Runtime tensor by tensor, to find where accuracy is lost."""
 
+import dataclasses
 import math
 import tempfile
 from pathlib import Path
@@ -35,6 +36,8 @@ class _Probe(NamedTuple):
 
 def compare_layers(source: ModelSource, options: Options) -> Layers:
     """Tensors that were fused away, such as those inside a written-out norm, are left out."""
+    plain = Options()
+    options = dataclasses.replace(options, io_layout=plain.io_layout, io_type=plain.io_type)
     model, soc, probes = read_model(source), find_soc(options.soc), dict[str, _Probe]()
     outputs, feeds = output_names(model, options), trial_inputs(model, options)
     with tempfile.TemporaryDirectory() as folder:

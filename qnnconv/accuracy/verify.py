@@ -17,6 +17,7 @@ from qnnconv.frontend.translate import output_names, translate
 from qnnconv.graph import Array
 from qnnconv.options import DEFAULT_MIN_SNR, Options
 from qnnconv.passes import simplify
+from qnnconv.passes.edges import from_binary, to_binary
 from qnnconv.sdk.runtime import Session
 
 MADE_UP = "the SNR was measured on made-up inputs. Real ones, given with --inputs, say more"
@@ -58,11 +59,12 @@ def run_both(
     with ThreadPoolExecutor(1) as pool, Session(binary, options.sdk, options.verbose) as session:
         expected = pool.submit(cpu_values, model, options, feeds, names)
         try:
-            got = session.run({port.name: feeds[port.name] for port in session.info.graph().inputs})
+            got = session.run(to_binary(feeds, session.info.graph().inputs, options))
         except QnnconvError:
             expected.result()  # if the inputs are at fault, the CPU says how
             raise
-        return expected.result(), got
+        ports = session.info.graph().outputs
+        return expected.result(), {port.name: from_binary(got[port.name], port, options) for port in ports}
 
 
 def verify(model: Model, binary: Path, options: Options, notes: list[str] | None = None) -> dict[str, float]:
