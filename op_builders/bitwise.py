@@ -20,7 +20,7 @@ class BitwiseBuilder(OpBuilder):
 
 @register("BitwiseNot")
 class BitwiseNotBuilder(OpBuilder):
-    """Not of uint32 or uint64, whose results int32 does not hold."""
+    """Not of uint64, whose results int32 does not hold."""
 
     def build(self, x: Tensor) -> Tensor:
         return sum(integer_range(x.dtype)) - x
@@ -35,7 +35,7 @@ class BitShiftBuilder(OpBuilder):
         dtype, bits = x.dtype, bits_of(x.dtype)
         x, shift = x.cast(INT32) if is_narrow(dtype) else x, fn.clip(shift.cast(INT32), -1, bits)
         if direction == "RIGHT":
-            kept = (shift >= 0) & (shift < min(bits, 31))
+            kept = (shift >= 0) & (shift < (bits if dtype == np.uint32 else min(bits, 31)))
             return fn.where(kept, floor_divide(x, _power_of_two(x, shift)), -(x < 0).cast(x.dtype)).cast(dtype)
         if dtype == INT32:
             shifted = _shift_past_the_sign(x, shift)
@@ -45,8 +45,8 @@ class BitShiftBuilder(OpBuilder):
 
 
 def _power_of_two(like: Tensor, exponent: Tensor, exact: bool = False) -> Tensor:
-    """Unless it is to be exact, it stops at the highest that int32 holds."""
-    highest = 63 if exact else 30
+    """Unless it is to be exact, it stops at the highest that 32 bits hold."""
+    highest = 31 if like.dtype == np.uint32 else 63 if exact else 30
     powers = like.graph.constant(1 << np.arange(highest + 1, dtype=np.uint64), like.dtype)
     return fn.take(powers, fn.clip(exponent, 0, highest), 0)
 

@@ -25,8 +25,8 @@ class GemmBuilder(OpBuilder):
         transA: int = 0,
         transB: int = 0,
     ) -> Tensor:
-        self.require(a.rank == b.rank == 2, f"shapes {list(a.shape)} and {list(b.shape)} are not both of matrices")
-        y = fn.matmul(a.transpose((1, 0)) if transA else a, b.transpose((1, 0)) if transB else b)
+        self.require(b.rank == 2, f"its second input, of shape {list(b.shape)}, is no matrix")
+        y = fn.matmul(fn.move_axis(a, -1, -2) if transA and a.rank > 1 else a, b.transpose((1, 0)) if transB else b)
         if not y.is_float and (alpha % 1 or beta % 1):  # the factors are floats, and only the result is truncated
             scaled = y.cast(FLOAT32) * alpha
             return (scaled if c is None else scaled + c.cast(FLOAT32) * beta).cast(y.dtype)

@@ -38,11 +38,12 @@ class TfIdfVectorizerBuilder(OpBuilder):
                 range(max_skip_count + 1 if length > 1 else 1) if min_gram_length <= length <= max_gram_length else ()
             )
             found.append(_count(texts, pool[first:stop].reshape(-1, length), skips))
-        counts = fn.concat(found, 1).transpose((1, 0))
-        empty = fn.full(counts, (max(ngram_indexes) + 1, texts.shape[0]), 0)
-        counts = scatter(empty, 1, self.model.constant(ngram_indexes), counts, "add").transpose((1, 0))
-        y = (counts.apply("Min", 1) if mode == "IDF" else counts).cast(FLOAT32).reshape((*x.shape[:-1], -1))
-        return y * np.array(weights) if weights and mode != "TF" else y
+        counts = fn.concat(found, 1)
+        scores = (counts.apply("Min", 1) if mode == "IDF" else counts).cast(FLOAT32)
+        scores = scores * np.array(weights) if weights and mode != "TF" else scores
+        empty = fn.full(scores, (max(ngram_indexes) + 1, texts.shape[0]), 0)
+        y = scatter(empty, 1, self.model.constant(ngram_indexes), scores.transpose((1, 0)), "add")
+        return y.transpose((1, 0)).reshape((*x.shape[:-1], -1))
 
 
 def _count(texts: Tensor, grams: Array, skips: Iterable[int]) -> Tensor:

@@ -9,19 +9,25 @@ from op_builders.gather_nd import row_numbers
 from qnnconv.frontend.builder import OpBuilder, register
 from qnnconv.graph import Array, Tensor
 from qnnconv.graph import functions as fn
-from qnnconv.graph.integers import EXACT_IN_FLOAT32, floor_mod
+from qnnconv.graph.integers import EXACT_IN_FLOAT32, floor_divide, floor_mod
 from qnnconv.graph.ops.definition import require, resized
 from qnnconv.graph.ops.indexing import SCATTER_ADD, SCATTER_MUL, SCATTER_SET
-from qnnconv.graph.types import INT64
+from qnnconv.graph.types import INT32, INT64
 
 _NATIVE = {"none": SCATTER_SET, "add": SCATTER_ADD, "mul": SCATTER_MUL}
 
 
 def scatter(x: Tensor, axes: int, rows: Tensor, updates: Tensor, reduction: str = "none") -> Tensor:
     """`rows` numbers the places in the first `axes` axes of `x`. Of several writes to one place, the last stays."""
-    require(reduction in (*_NATIVE, "max", "min"), f"{reduction!r} is no reduction that ONNX defines")
+    require(reduction in (*_NATIVE, "max", "min", "mean"), f"{reduction!r} is no reduction that ONNX defines")
     if not updates.size:
         return x
+    if reduction == "mean":
+        ones = fn.broadcast_to(x.graph.constant(1, INT32), x.shape[:axes] + (1,) * (x.rank - axes))
+        counts = scatter(ones, axes, rows, fn.full(ones, rows.shape, 1), "add")
+        if x.is_float:
+            return scatter(x, axes, rows, updates, "add") / counts.cast(x.dtype)
+        return floor_divide(scatter(x.cast(INT32), axes, rows, updates.cast(INT32), "add"), counts).cast(x.dtype)
     if reduction == "none" and rows.is_constant and (box := _box(rows.value.ravel(), x.shape[:axes])) is not None:
         return _write_box(x, box, updates.reshape((*map(len, box), *x.shape[axes:])))
     table = x.reshape((math.prod(x.shape[:axes]), -1))

@@ -14,8 +14,9 @@ def _root(x: Tensor) -> Tensor:
 def _asinh(x: Tensor) -> Tensor:
     size = x.apply("Abs")
     longer, shorter = size.apply("Max", 1), size.apply("Min", 1)
-    hypotenuse = longer * _root((shorter / longer) * (shorter / longer) + 1)
-    return x.apply("Sign") * (size + size * (size / (hypotenuse + 1))).apply("Log1p")
+    slope = shorter / longer
+    excess = slope * slope / (_root(slope * slope + 1) + 1)  # sqrt(1 + slope^2) - 1
+    return x.apply("Sign") * (longer.apply("Log") + (shorter + excess).apply("Log1p"))
 
 
 _FORMULAS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -25,7 +26,7 @@ _FORMULAS: dict[str, Callable[[Tensor], Tensor]] = {
     "Sinh": lambda x: (x.apply("Expm1") - (-x).apply("Expm1")) * 0.5,
     "Cosh": lambda x: (x.apply("Exp") + (-x).apply("Exp")) * 0.5,
     "Asinh": _asinh,
-    "Acosh": lambda x: (x - 1 + _root(x - 1) * _root(x + 1)).apply("Log1p"),
+    "Acosh": lambda x: _asinh(_root((x - 1) * 0.5)) * 2,
     "Atanh": lambda x: (x.apply("Log1p") - (-x).apply("Log1p")) * 0.5,
 }
 

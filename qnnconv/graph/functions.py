@@ -95,7 +95,11 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
 
 def pad(x: Tensor, pads: Sequence[Sequence[int]], value: float = 0) -> Tensor:
     """`pads` holds (before, after) for each axis. A negative amount crops."""
+    shape = [size + before + after for size, (before, after) in zip(x.shape, pads)]
+    require(min(shape, default=0) >= 0, f"it crops more than there is of shape {list(x.shape)}")
     x = sliced(x, [range(max(-before, 0), size + min(after, 0)) for size, (before, after) in zip(x.shape, pads)])
+    if not x.size:
+        return full(x, shape, value)
     amounts = tuple((max(int(before), 0), max(int(after), 0)) for before, after in pads)
     if not any(map(any, amounts)):
         return x

@@ -13,13 +13,14 @@ from qnnconv.lower import (
     quantized,
     quirks,
     ranks,
+    unsigned,
     wide,
     written_out,
 )
 from qnnconv.lower.bounds import Bounds
 from qnnconv.lower.edges import prepare_edges, refuse_rank_5_integers
 from qnnconv.lower.storage import assign_storage
-from qnnconv.passes import movement
+from qnnconv.passes import extremes, movement
 
 _FORMS = Rules(
     written_out.rules, convolutions.rules, norms.rules, quantized.rules, casts.rules, bools.rules, integers.rules
@@ -28,7 +29,9 @@ _FORMS = Rules(
 
 def lower(graph: Graph, soc: Soc) -> None:
     bounds = Bounds()
-    rewrite(graph, Rules(wide.rules(bounds), narrow.rules(bounds)), once=True)
+    rewrite(graph, extremes.divisions, once=True)
+    rewrite(graph, wide.rules(bounds), once=True)
+    rewrite(graph, Rules(narrow.rules(bounds), unsigned.rules), once=True)
     prepare_edges(graph)
     rewrite(graph, _FORMS)
     rewrite(graph, Rules(quirks.floats, quirks.integers(bounds)), once=True)

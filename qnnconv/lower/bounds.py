@@ -3,10 +3,12 @@
 import math
 from collections.abc import Iterable
 
+import numpy as np
+
 from qnnconv.graph import Tensor
 from qnnconv.graph.integers import integer_range, is_narrow
 from qnnconv.graph.ops import OPS, Kind
-from qnnconv.graph.types import BOOL
+from qnnconv.graph.types import BOOL, INT32
 from qnnconv.lower.upstream import Derived
 
 Interval = tuple[float, float]
@@ -30,9 +32,11 @@ class Bounds(Derived[Interval]):
             return 0, 1
         low, high = self._of_op(tensor) or (-self.unknown, self.unknown)
         least, most = integer_range(tensor.dtype)
-        if is_narrow(tensor.dtype) and (low < least or high > most):
-            return least, most
-        return (0, high) if tensor.op == "Input" and least == 0 else (low, high)
+        if tensor.op == "Input" and least == 0:
+            low = 0
+        from_uint32 = tensor.op == "Cast" and tensor.inputs[0].dtype == np.uint32 and tensor.dtype == INT32
+        wraps = is_narrow(tensor.dtype) or tensor.dtype == np.uint32 or from_uint32
+        return (least, most) if wraps and (low < least or high > most) else (low, high)
 
     def _of_op(self, y: Tensor) -> Interval | None:
         if y.is_constant:

@@ -1,9 +1,16 @@
 """Casts that the HTP would get wrong."""
 
+import numpy as np
+
 from qnnconv.graph import Tensor
+from qnnconv.graph.encoding import Encoding
 from qnnconv.graph.integers import is_integer
+from qnnconv.graph.ops.elementwise import COMPARISONS
 from qnnconv.graph.rewrite import Rules
 from qnnconv.graph.types import BOOL, FLOAT32
+from qnnconv.lower.exact.inputs import from_input
+
+_SIGNS = Encoding(np.asarray(2.0**-120), np.asarray(128), 8, False)
 
 rules = Rules()
 
@@ -21,3 +28,14 @@ def truncate_input_itself(cast: Tensor) -> Tensor | None:
         case Tensor("CastIn", [edge]) if edge.dtype == FLOAT32 and is_integer(cast.dtype):
             return cast.with_inputs(edge)
     return None
+
+
+@rules(*COMPARISONS)
+def compare_input_with_zero(y: Tensor) -> Tensor | None:
+    """A float32 too small for fp16 is not zero. Quantizing reads it whole, and with the finest step keeps its sign."""
+    a, b = y.inputs
+    x, zero = (b, a) if a.is_constant else (a, b)
+    if not x.is_float or zero.scalar != 0:
+        return None
+    signs = from_input(x, lambda edge: edge.apply("Snap", encoding=_SIGNS))
+    return None if signs is None else y.with_inputs(*(signs if each is x else each for each in y.inputs))

@@ -6,7 +6,7 @@ import numpy as np
 
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
-from qnnconv.graph.integers import INT32_MAX, floor_mod, integer_range, is_narrow
+from qnnconv.graph.integers import INT32_MAX, floor_mod, integer_range, is_integer, is_narrow
 from qnnconv.graph.rewrite import Rules
 from qnnconv.graph.types import INT32
 
@@ -49,12 +49,9 @@ def multiply_integer_matrices(y: Tensor) -> Tensor | None:
 
 
 @rules("CumSum")
-def accumulate_along_rows(total: Tensor) -> Tensor | None:
-    """Along another axis the HTP's sums of integers are wrong once the tensor is large."""
-    last = total.rank - 1
-    if total.is_float or total.params["axis"] == last:
-        return None
-    return fn.along(total.inputs[0], total.params["axis"], lambda rows: rows.apply("CumSum", axis=last))
+def accumulate_by_doubling(total: Tensor) -> Tensor | None:
+    """The HTP's running sums of integers pass through float32, and for many shapes are wrong or do not compile."""
+    return None if total.is_float else fn.scan(total.inputs[0], total.params["axis"], Tensor.__add__)
 
 
 @rules("Pow")
@@ -90,6 +87,19 @@ def mask_bit_by_bit(y: Tensor) -> Tensor:
 
     low = fn.reduce("ReduceSum", low_bits(a) * low_bits(b) * powers, [-1], keep=False)
     return fn.where((a < 0) & (b < 0), low + least, low).cast(y.dtype)
+
+
+@rules("Slice")
+def gather_strided_integers(y: Tensor) -> Tensor | None:
+    """Many strided slices of integers do not compile."""
+    x, ranges = y.inputs[0], [range(*each) for each in y.params["ranges"]]
+    strided = [axis for axis, span in enumerate(ranges) if abs(span.step) > 1]
+    if not is_integer(y.dtype) or not strided:
+        return None
+    x = fn.sliced(x, [range(x.shape[axis]) if axis in strided else span for axis, span in enumerate(ranges)])
+    for axis in strided:
+        x = x.apply("Gather", x.graph.constant(ranges[axis], INT32), axis=axis)
+    return x
 
 
 @rules("Pad")

@@ -21,7 +21,10 @@ def keep_within_domain(y: Tensor) -> Tensor | None:
     """Exp is NaN below -88 and above 11.09, Log makes -7.6 of zero, and Atan is NaN near fp16's end."""
     if y.op != "Atan" and all(x.op == "Snap" for x in (*y.inputs, *y.readers)):
         return None  # it runs on integer codes
-    return y.with_inputs(fn.clip(y.inputs[0], *_DOMAINS[y.op]))
+    x, (low, high) = y.inputs[0], _DOMAINS[y.op]
+    if x.op == "Clip" and low <= x.params["min_value"] and x.params["max_value"] <= high:
+        return None
+    return y.with_inputs(fn.clip(x, low, high))
 
 
 @floats("Pow")
@@ -48,13 +51,13 @@ def integers(bounds: Bounds) -> Rules:
             return None
         return 0 - x.cast(INT32) / -number
 
-    @found("ReduceSum", "CumSum")
+    @found("ReduceSum")
     def sum_digit_by_digit(total: Tensor) -> Tensor | None:
         """Integers are summed in float32."""
         if total.is_float:
             return None
         x = total.inputs[0]
-        count = x.shape[total.params["axis"]] if total.op == "CumSum" else x.size // total.size
+        count = x.size // total.size
         base = max(EXACT_IN_FLOAT32 // count, 4) - 1 | 1  # odd, so that no division becomes a shift
         reach, low_sums = min(bounds.magnitude(x) * count, INT32_MAX), []
         while reach > EXACT_IN_FLOAT32:

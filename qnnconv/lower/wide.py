@@ -30,6 +30,9 @@ def rules(bounds: Bounds) -> Rules:
             raise Refusal(f"its products reach {least.magnitude(y):.3g}, and the HTP's integers have 32 bits", _CURE)
         if y.op in ("Add", "Sub") and _is_wide(y) and (bounds(y)[0] > INT32_MAX or bounds(y)[1] < INT32_MIN):
             raise Refusal("its results need more than the 32 bits that the HTP's integers have", _CURE)
+        widens = y.op == "Cast" and y.inputs[0].dtype == np.uint32 and (y.is_float or _is_wide(y))
+        if widens and not _fits(ordinary(y.inputs[0])):
+            raise Refusal("its uint32 values may not fit the 32 bits, sign included, of the HTP's integers", _CURE)
         # A hash: neither its inputs nor its outputs would show that the product between them had overflowed.
         if y.op in ("Div", "Rem") and _is_wide(y) and not _fits(ordinary(y.inputs[0])):
             reach = f"inputs of up to {ORDINARY_INPUT} make its dividend {ordinary.magnitude(y.inputs[0]):.3g}"
@@ -40,7 +43,7 @@ def rules(bounds: Bounds) -> Rules:
 
 
 def _is_wide(x: Tensor) -> bool:
-    return is_integer(x.dtype) and (x.dtype.itemsize == 8 or x.dtype == np.uint32)
+    return is_integer(x.dtype) and x.dtype.itemsize == 8
 
 
 def _fits(interval: tuple[float, float]) -> bool:

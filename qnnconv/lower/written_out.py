@@ -2,9 +2,16 @@
 
 import math
 
+import numpy as np
+
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
 from qnnconv.graph.rewrite import Rules
+from qnnconv.graph.types import FLOAT16, FP16_MAX
+from qnnconv.lower.quirks import UNDERFLOWING_EXPONENT
+
+LONGEST_SEARCHED_ROW, SEARCHED_BLOCK = 2**15, 2**10
+LONGEST_RUNNING_SUM, SUMMED_BLOCK = 8, 256
 
 rules = Rules()
 
@@ -59,7 +66,61 @@ def write_out_softplus(y: Tensor) -> Tensor | None:
 def write_out_mish_gate(y: Tensor) -> Tensor | None:
     match y.inputs[0]:
         case Tensor("Softplus", [x]):
-            gate = x.apply("Sigmoid")
-            gate = gate * (2 - gate)
-            return gate / (2 - gate)
+            e = fn.clip(x, UNDERFLOWING_EXPONENT, 4.75).apply("Exp")  # from there on the gate is 1 in fp16
+            return (odds := e * (e + 2)) / (odds + 2)
     return None
+
+
+@rules("LogSoftmax")
+def write_out_log_softmax(y: Tensor) -> Tensor:
+    """The HTP's own is wrong for rows of one value, and for large values."""
+    shifted = y.inputs[0] - fn.reduce("ReduceMax", y.inputs[0], [-1])
+    powers = shifted.apply("Exp")
+    peaks = (shifted >= 0).cast(y.dtype)  # summed apart, so that the small terms of a confident row still count
+    others = fn.reduce("ReduceSum", powers * (1 - peaks), [-1]) + (fn.reduce("ReduceSum", peaks, [-1]) - 1)
+    logarithm = others.apply("Log1p")
+    if y.shape[-1] > FP16_MAX:  # the sum may overflow, where the mean is still accurate
+        by_mean = fn.reduce("ReduceMean", powers, [-1]).apply("Log") + math.log(y.shape[-1])
+        logarithm = fn.where(others < FP16_MAX / 2, logarithm, by_mean)
+    return shifted - logarithm
+
+
+@rules("ArgMax", "ArgMin")
+def search_long_rows_in_blocks(y: Tensor) -> Tensor | None:
+    """In a longer row of floats the HTP does not find the first among equal values."""
+    x, last = y.inputs[0], y.rank - 1
+    length = x.shape[y.params["axis"]]
+    if not x.is_float or length <= LONGEST_SEARCHED_ROW or y.params["axis"] != last:
+        return None
+    filler = fn.take(x, [length - 1] * (-length % SEARCHED_BLOCK), last)
+    blocks = fn.concat([x, filler], last).reshape((y.size, -1, SEARCHED_BLOCK))
+    best = fn.reduce(y.op.replace("Arg", "Reduce"), blocks, [2]).apply(y.op, axis=1)
+    within = blocks.apply(y.op, axis=2).apply("GatherElements", best, axis=1)
+    return (best * SEARCHED_BLOCK + within).reshape(y.shape)
+
+
+@rules("CumSum")
+def accumulate_by_a_product(y: Tensor) -> Tensor | None:
+    """The HTP's CumSum rounds to fp16 at every step, and so drifts. A matrix product does not."""
+    axis = y.params["axis"]
+    if not y.is_float or y.shape[axis] <= LONGEST_RUNNING_SUM:
+        return None
+
+    def of_rows(x: Tensor) -> Tensor:
+        length, block = x.shape[-1], min(x.shape[-1], SUMMED_BLOCK)
+        blocks = fn.pad_axis(x, -1, 0, -length % block).reshape((-1, block))
+        sums = fn.matmul(blocks, y.graph.constant(np.tri(block).T, y.dtype)).reshape((x.size // length, -1, block))
+        if length > block:
+            sums = sums + fn.pad_axis(fn.slice_axis(sums, 2, -1, None), 1, 1, -1).apply("CumSum", axis=1)
+        return fn.slice_axis(sums.reshape((*x.shape[:-1], -1)), -1, 0, length)
+
+    return fn.along(y.inputs[0], axis, of_rows)
+
+
+@rules("Equal")
+def look_beyond_fp16_for_infinity(y: Tensor) -> Tensor | None:
+    """A float32 infinity becomes the largest number that the HTP has, which is not fp16's infinity."""
+    x, other = y.inputs
+    if x.dtype == FLOAT16 or other.scalar not in (math.inf, -math.inf):
+        return None
+    return fn.broadcast_to(x > FP16_MAX if other.scalar == math.inf else x < -FP16_MAX, y.shape)

@@ -21,8 +21,6 @@ def describe_node(tensor: Tensor) -> tuple[str, dict[str, Any]]:
     assert op is not None, f"{tensor.op} was not lowered"
     if op in ("LayerNorm", "RmsNorm"):
         params["axes"] = (last,)
-    elif op == "LogSoftmax":
-        params |= {"axis": last, "beta": 1.0}
     elif op == "Conv2d" and 1 < params["group"] == tensor.shape[-1] == tensor.inputs[0].shape[-1]:
         op = "DepthWiseConv2d"
         del params["group"]

@@ -2,6 +2,7 @@
 
 from qnnconv.graph import Graph
 from qnnconv.graph.rewrite import Rules, rewrite
+from qnnconv.lower import unsigned
 from qnnconv.lower.bounds import Bounds
 from qnnconv.lower.exact import angles, inputs, tables, whole
 
@@ -9,6 +10,6 @@ from qnnconv.lower.exact import angles, inputs, tables, whole
 def keep_whole_numbers(graph: Graph) -> None:
     """Comes before other rewrites, which turn a division into a product and fold scales into weights."""
     bounds, integers = Bounds(), whole.Integers()
-    rewrite(graph, inputs.rules, once=True)
+    rewrite(graph, Rules(inputs.rules, unsigned.narrowing), once=True)
     rules = Rules(whole.rules(integers, bounds), tables.rules(integers, bounds), angles.rules(integers, bounds))
     rewrite(graph, rules, once=True)

@@ -1,10 +1,12 @@
 """Decisions about a float32 input. A Cast to int32 straight from it is exact, while all else first rounds to fp16."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
-from qnnconv.graph.integers import INT32_MAX, is_integer
+from qnnconv.graph.integers import EXACT_IN_FP16, INT32_MAX, is_integer
 from qnnconv.graph.ops.elementwise import COMPARISONS
 from qnnconv.graph.rewrite import Rules
 from qnnconv.graph.types import FLOAT32, INT32
@@ -16,7 +18,11 @@ rules = Rules()
 
 
 def truncated_input(x: Tensor) -> Tensor | None:
-    """The whole part of `x`, if it holds a float32 input's values, as they came or rearranged."""
+    return from_input(x, lambda edge: edge.cast(INT32))
+
+
+def from_input(x: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor | None:
+    """If `x` holds a float32 input's values, as they came or rearranged, an elementwise function of the input."""
     moves: list[Tensor] = []
     while len(moves) < _MOST_MOVES and (x.op in _MOVES or (x.op == "Cast" and x.dtype.kind == "f")):
         if x.dtype.itemsize < 4:
@@ -25,7 +31,7 @@ def truncated_input(x: Tensor) -> Tensor | None:
         x = x.inputs[0]
     if x.op != "CastIn" or x.inputs[0].dtype != FLOAT32:
         return None
-    x = x.cast(INT32)
+    x = function(x)
     for move in reversed(moves):
         x = move.with_inputs(x, *move.inputs[1:])
     return x
@@ -56,7 +62,9 @@ def compare_whole_parts_first(y: Tensor) -> Tensor | None:
         a, b = (_truncated_constant(x) if whole is None else whole for x, whole in zip(y.inputs, (a, b)))
     if a is None or b is None:
         return None
-    return fn.where(a.apply("Equal", b), y, y.with_inputs(a, b))
+    # Where fp16 holds no fractions it adds nothing, and the HTP rounds its ties otherwise than constants are rounded.
+    undecided = a.apply("Equal", b) & (b.apply("Abs") < EXACT_IN_FP16 // 2)
+    return fn.where(undecided, y, y.with_inputs(a, b))
 
 
 def _truncated_constant(x: Tensor) -> Tensor | None:

@@ -25,8 +25,9 @@ class Arguments(Derived[Tensor | None]):
         self.integers = integers
 
     def sources(self, tensor: Tensor) -> Iterable[Tensor]:
-        follows = OPS[tensor.op].kind is Kind.ELEMENTWISE and self.integers(tensor) is None
-        return (x for x in tensor.inputs if follows and x.scalar is None)
+        if not tensor.inputs or OPS[tensor.op].kind is not Kind.ELEMENTWISE or "encoding" in tensor.params:
+            return ()
+        return (x for x in tensor.inputs if x.scalar is None and self.integers(tensor) is None)
 
     def derive(self, tensor: Tensor) -> Tensor | None:
         if self.integers(tensor) is not None:
