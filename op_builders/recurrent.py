@@ -20,7 +20,7 @@ State = tuple[Tensor, ...]  # h, and for an LSTM c
 # Each activation's alpha and beta, where it has them, with their defaults.
 _PARAMETERS: dict[str, dict[str, float]] = {
     "Relu": {}, "Tanh": {}, "Sigmoid": {}, "Softsign": {}, "Softplus": {},
-    "LeakyRelu": {"alpha": 0.01}, "ThresholdedRelu": {"alpha": 1}, "Elu": {"alpha": 1},
+    "LeakyRelu": {"alpha": 0.01}, "ThresholdedRelu": {"alpha": 1.0}, "Elu": {"alpha": 1},
     "HardSigmoid": {"alpha": 0.2, "beta": 0.5}, "Affine": {"alpha": 1, "beta": 0},
     "ScaledTanh": {"alpha": 1, "beta": 1},
 }  # fmt: skip

@@ -54,6 +54,9 @@ class OpBuilder:
 
     def call(self, op: str, *inputs: Value, outputs: int = 1, **attributes: Any) -> Any:
         """Build another standard ONNX op, as its newest version defines it."""
+        if ("", op) not in builders():
+            results = self.scope.run_standard(op, inputs, outputs, attributes)
+            return results[0] if outputs == 1 else tuple(results)
         node = pb.NodeProto(op_type=op, output=["wanted"] * outputs)
         return builders()["", op](self.scope, node, NEWEST_OPSET).build(*inputs, **attributes)
 

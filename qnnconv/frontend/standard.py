@@ -8,6 +8,7 @@ import numpy as np
 from qnnconv.errors import Refusal
 from qnnconv.frontend.builder import Value
 from qnnconv.frontend.proto import pb
+from qnnconv.frontend.weights import tensor_type
 from qnnconv.frontend.wrapper import ModelWrapper
 from qnnconv.graph import Tensor
 
@@ -62,13 +63,9 @@ def fold_with_onnx(
 
 
 def onnx_type(value: Value) -> "pb.TypeProto":
-    from onnx import helper
-
     if isinstance(value, list):
         item = onnx_type(value[0] if value else None)
         if len({x.shape for x in value}) > 1:
             item.tensor_type.ClearField("shape")
-        return helper.make_sequence_type_proto(item)
-    if value is None:
-        return pb.TypeProto()
-    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
+        return pb.TypeProto(sequence_type=pb.TypeProto.Sequence(elem_type=item))
+    return pb.TypeProto() if value is None else tensor_type(value.shape, value.dtype)

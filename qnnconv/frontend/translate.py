@@ -1,8 +1,9 @@
 """An ONNX model as a Graph."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
+from qnnconv.arrays import Port
 from qnnconv.errors import Obstacle, Origin, QnnconvError, Refusal, UnsupportedModel, UsageError
 from qnnconv.frontend.inference import Opaque
 from qnnconv.frontend.proto import pb
@@ -10,6 +11,7 @@ from qnnconv.frontend.reader import Model, opsets_of
 from qnnconv.frontend.signature import fix_inputs
 from qnnconv.frontend.topology import needed_nodes, reads
 from qnnconv.frontend.walk import Blocked, Scope
+from qnnconv.frontend.weights import tensor_type
 from qnnconv.frontend.wrapper import ModelWrapper
 from qnnconv.graph import Graph, Tensor
 from qnnconv.options import Options
@@ -18,14 +20,12 @@ from qnnconv.options import Options
 class PartlyTranslated(UnsupportedModel):
     """`rest` holds all the other nodes, so that later stages can be searched for obstacles too."""
 
-    def __init__(self, obstacles: Iterable[Obstacle], rest: Graph | None = None) -> None:
-        super().__init__(obstacles)
-        self.rest = rest
+    rest: Graph
 
 
 def translate(source: Model, options: Options) -> Graph:
     """Raises UnsupportedModel with every node that cannot be translated."""
-    scope, nodes = begin(source, options)
+    scope, nodes, _ = begin(source, options)
     model = scope.model
     scope.walk(nodes)
     for name in output_names(source, options):
@@ -36,14 +36,16 @@ def translate(source: Model, options: Options) -> Graph:
             model.add_output(name, value)
             model.graph.named[name] = value
     if model.obstacles:
-        raise PartlyTranslated(model.obstacles, model.partial_graph())
+        error = PartlyTranslated(model.obstacles)
+        error.rest = model.partial_graph()
+        raise error
     model.graph.named |= {name: x for name, stored in scope.values.items() if (x := model.if_read(stored)) is not None}
     model.graph.prune()
     return model.graph
 
 
-def begin(source: Model, options: Options) -> "tuple[Scope, list[pb.NodeProto]]":
-    """A scope that holds the model's inputs, and the nodes to walk."""
+def begin(source: Model, options: Options) -> "tuple[Scope, list[pb.NodeProto], list[Port]]":
+    """A scope that holds the model's inputs, the nodes to walk, and those inputs."""
     onnx_graph, model = source.proto.graph, ModelWrapper(source)
     model.graph.rounding = options.rounding
     scope = Scope(model, opsets_of(source.proto.opset_import))
@@ -60,8 +62,8 @@ def begin(source: Model, options: Options) -> "tuple[Scope, list[pb.NodeProto]]"
         with _at_edge(model, Origin(port.name, "input")):
             scope.values[port.name] = model.graph.named[port.name] = model.add_input(port)
         if port.name not in scope.values:
-            scope.values[port.name] = Opaque(pb.TypeProto())
-    return scope, nodes
+            scope.values[port.name] = Opaque(tensor_type(port.shape, port.dtype))
+    return scope, nodes, ports
 
 
 def output_names(source: Model, options: Options) -> list[str]:

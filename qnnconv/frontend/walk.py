@@ -12,10 +12,10 @@ from qnnconv.frontend.conditional import InvalidPath
 from qnnconv.frontend.inference import Opaque, inferred_types, static_shape
 from qnnconv.frontend.limits import OverLimit, require_depth
 from qnnconv.frontend.proto import pb
-from qnnconv.frontend.reader import opsets_of
+from qnnconv.frontend.reader import NEWEST_OPSET, opsets_of
 from qnnconv.frontend.standard import fold_with_onnx, has_function, schema_of, standard_function
 from qnnconv.frontend.topology import function_key, needed_nodes, origin_of, reads, standard_domain, subgraphs
-from qnnconv.frontend.unsupported import REASON_OF, no_builder
+from qnnconv.frontend.unsupported import CPU_CURE, REASON_OF, no_builder
 from qnnconv.frontend.weights import element_type
 from qnnconv.frontend.wrapper import ModelWrapper
 from qnnconv.graph import Tensor
@@ -69,6 +69,15 @@ class Scope:
         self.walk(needed_nodes(nodes, filter(None, outputs), self.values))
         return [self.get(name) for name in outputs]
 
+    def run_standard(self, op: str, inputs: Sequence[Value], count: int, attributes: dict[str, Any]) -> list[Value]:
+        """An op that a builder asks for, and that ONNX defines as a function."""
+        from onnx.helper import make_node
+
+        names = ["" if x is None else f"input_{at}" for at, x in enumerate(inputs)]
+        node = make_node(op, names, [f"output_{at}" for at in range(count)], **attributes)
+        scope = Scope(self.model, {"": NEWEST_OPSET}, ChainMap(dict(zip(names, inputs))), {}, self.depth + 1)
+        return scope.run_nodes([node], node.output)
+
     def walk(self, nodes: "Iterable[pb.NodeProto]") -> None:
         """A node that fails is noted and the walk goes on, so that all obstacles are found at once."""
         graph = self.model.graph
@@ -82,6 +91,10 @@ class Scope:
                         graph.named[name] = result
         finally:
             graph.origin = caller
+
+    def skip(self, node: "pb.NodeProto") -> None:
+        """Only type the node's outputs."""
+        self.values.update(zip(node.output, self._stand_ins(node, None)))
 
     def stand_in(self, type_: "pb.TypeProto", floats_only: bool = False) -> Tensor | Opaque:
         """For a value that cannot be computed here: an extra input of the graph, where the type allows that."""
@@ -108,7 +121,10 @@ class Scope:
             refusal = error
         if isinstance(refusal, InvalidPath) and model.graph.condition is not None:
             raise refusal
-        values = {name: self._typed(name) for name in reads(node)}
+        return self._stand_ins(node, refusal)
+
+    def _stand_ins(self, node: "pb.NodeProto", refusal: Refusal | None) -> Sequence[Any]:
+        model, values = self.model, {name: self._typed(name) for name in reads(node)}
         types = inferred_types(resolved(node, attributes_of(node, self.arguments)), self.opsets, values)
         if refusal is not None:
             if types is None and model.graph.condition is not None and not any(subgraphs(node)):
@@ -166,6 +182,8 @@ class Scope:
         for each in results:
             if not (each is None or isinstance(each, Tensor | list)):
                 raise Refusal(f"the node is not valid: its builder gave {type(each).__name__}, not a tensor")
+            if isinstance(each, Tensor) and each.dtype.kind in "Oc" and not each.is_constant:
+                raise Refusal("it gives strings or complex numbers, which the HTP has no type for", CPU_CURE)
             if isinstance(each, Tensor) and callable(each.content) and not any(subgraphs(builder.node)):
                 self.model.budget.admit_constant(each, [*inputs, *keywords.values()])
         return results

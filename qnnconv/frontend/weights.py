@@ -9,12 +9,13 @@ import numpy as np
 from qnnconv.errors import QnnconvError, Refusal
 from qnnconv.frontend.proto import pb
 from qnnconv.frontend.reader import Model
-from qnnconv.graph import Array, DType, Graph, Tensor
+from qnnconv.graph import Array, DType, Graph, Shape, Tensor
 
 _NUMPY_TYPES = {
     1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64", 8: "object", 9: "bool",
     10: "float16", 11: "float64", 12: "uint32", 13: "uint64", 14: "complex64", 15: "complex128",
 }  # fmt: skip
+_TYPE_CODES = {name: code for code, name in _NUMPY_TYPES.items()}
 _LIST_FIELDS = {"float32": "float_data", "float64": "double_data", "int32": "int32_data", "int64": "int64_data"}
 
 
@@ -28,6 +29,19 @@ def element_type(code: int) -> DType:
         return tensor_dtype_to_np_dtype(code)
     except KeyError:
         raise Refusal(f"element type {code} is unknown") from None
+
+
+def type_code(dtype: DType) -> int:
+    if dtype.name in _TYPE_CODES:
+        return _TYPE_CODES[dtype.name]
+    from onnx.helper import np_dtype_to_tensor_dtype
+
+    return np_dtype_to_tensor_dtype(dtype)
+
+
+def tensor_type(shape: Shape, dtype: DType) -> "pb.TypeProto":
+    dims = pb.TensorShapeProto(dim=[pb.TensorShapeProto.Dimension(dim_value=size) for size in shape])
+    return pb.TypeProto(tensor_type=pb.TypeProto.Tensor(elem_type=type_code(dtype), shape=dims))
 
 
 def stored_constant(graph: Graph, model: Model, stored: "pb.TensorProto | pb.SparseTensorProto") -> Tensor:

@@ -118,12 +118,15 @@ class ModelWrapper:
         if not is_edge_type(port.dtype):
             cure = "Use --cpu-fallback, or put a Cast to a plain type at the model's edge"
             raise Refusal(f"a binary cannot take or give {port.dtype}", cure)
-        shape = port.shape if 1 <= len(port.shape) <= HIGHEST_EDGE_RANK else (math.prod(port.shape),)
-        dtype = {"float64": FLOAT32, "uint64": INT64}.get(port.dtype.name, port.dtype)
-        if (shape, dtype) != (port.shape, port.dtype):
-            before, after = f"{port.dtype}{list(port.shape)}", f"{dtype}{list(shape)}"
+        if (edge := edge_form(port)) != port:
+            before, after = (f"{each.dtype}{list(each.shape)}" for each in (port, edge))
             self.graph.notes.append(f"{side} {port.name!r} is {before} in the model and {after} in the binary")
-        return shape, dtype
+        return edge.shape, edge.dtype
+
+
+def edge_form(port: Port) -> Port:
+    shape = port.shape if 1 <= len(port.shape) <= HIGHEST_EDGE_RANK else (math.prod(port.shape),)
+    return Port(port.name, shape, {"float64": FLOAT32, "uint64": INT64}.get(port.dtype.name, port.dtype))
 
 
 def is_edge_type(dtype: DType) -> bool:

@@ -1,0 +1,72 @@
+"""Running an EPContext model in ONNX Runtime's QNN provider. That happens in a child, as the SDK may abort."""
+
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qnnconv.accuracy.verify import judge_outputs
+from qnnconv.arrays import read_arrays, write_arrays
+from qnnconv.chips import find_soc
+from qnnconv.errors import QnnconvError, SdkError
+from qnnconv.graph import Array
+from qnnconv.options import Options
+from qnnconv.sdk.locate import find_sdk
+
+
+def verify_in_onnx_runtime(
+    model: Path, feeds: Mapping[str, Array], expected: Mapping[str, Array], options: Options, notes: list[str]
+) -> dict[str, float]:
+    """Each output's SNR. The items of a sequence are compared as one tensor, and strings by being equal."""
+    wanted, got = {name: _as_array(x) for name, x in expected.items()}, run_in_onnx_runtime(model, feeds, options)
+    for name, want in wanted.items():
+        if got[name].size != want.size:  # it depends on the data, and so on the HTP's rounding
+            raise QnnconvError(f"output {name!r} has shape {list(got[name].shape)}, and on the CPU {list(want.shape)}")
+        if want.dtype.kind == "U":
+            wanted[name], got[name] = np.ones(want.shape, bool), want == got[name]
+    return judge_outputs(wanted, got, options, notes)
+
+
+def run_in_onnx_runtime(model: Path, feeds: Mapping[str, Array], options: Options) -> dict[str, Array]:
+    backend, soc = find_sdk(options.sdk).library("QnnHtp"), find_soc(options.soc)
+    with tempfile.TemporaryDirectory() as folder:
+        _save(arrays := Path(folder, "arrays.npz"), feeds)
+        command = [sys.executable, "-P", "-m", __name__, str(model), str(arrays), str(backend), str(soc.model)]
+        child = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=not options.verbose, check=False)
+        if child.returncode:
+            complaint = (child.stderr or b"").decode(errors="replace").strip().rpartition("\n")[2]
+            raise SdkError(f"ONNX Runtime's QNN provider cannot run the model: {complaint or child.returncode}")
+        return read_arrays(arrays)
+
+
+def _save(path: Path, arrays: Mapping[str, Array]) -> None:
+    with path.open("wb") as file:
+        write_arrays(file, {name: _as_array(x) for name, x in arrays.items()})
+
+
+def _as_array(value: Any) -> Array:
+    """Of a kind that needs no pickle."""
+    array = np.concatenate([np.ravel(item) for item in value] or [[]]) if isinstance(value, list) else np.asarray(value)
+    return array.astype(str) if array.dtype == object else array
+
+
+def _child(model: str, arrays: str, backend: str, soc_model: str) -> None:
+    """Replaces the inputs in `arrays` with the outputs."""
+    import onnxruntime as ort
+    import onnxruntime_qnn as qnn
+
+    ort.register_execution_provider_library(qnn.EP_NAME, qnn.get_library_path())
+    settings = ort.SessionOptions()
+    devices = [device for device in ort.get_ep_devices() if device.ep_name == qnn.EP_NAME]
+    settings.add_provider_for_devices(devices[:1], {"backend_path": backend, "soc_model": soc_model})
+    session = ort.InferenceSession(model, settings, enable_fallback=False)
+    values = session.run(None, read_arrays(arrays))
+    _save(Path(arrays), {output.name: value for output, value in zip(session.get_outputs(), values)})
+
+
+if __name__ == "__main__":
+    _child(*sys.argv[1:])

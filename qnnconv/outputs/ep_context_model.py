@@ -1,0 +1,105 @@
+"""Assembling the ONNX model that holds EPContext nodes."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from qnnconv.arrays import Port
+from qnnconv.errors import QnnconvError
+from qnnconv.frontend.inference import type_of
+from qnnconv.frontend.proto import pb
+from qnnconv.frontend.topology import all_nodes, needed_nodes
+from qnnconv.frontend.weights import external_place
+from qnnconv.partition.parts import CompiledPart
+from qnnconv.partition.submodels import adapt, initializer, value_info
+from qnnconv.partition.survey import Survey
+from qnnconv.version import __version__
+
+LARGEST_MODEL = 2**31 - 2**24  # bytes: protobuf's limit, less room for the graph itself
+IR_VERSION, OPSET = 10, 17  # every supported ONNX Runtime loads these
+
+
+class ContextModel:
+    """Has the original's inputs, outputs and metadata."""
+
+    def __init__(self, survey: Survey, cpu_nodes: Sequence[int]) -> None:
+        source = survey.source.proto
+        self._survey = survey
+        self.proto = pb.ModelProto(ir_version=IR_VERSION, producer_name="qnnconv", producer_version=__version__)
+        self.proto.metadata_props.extend(source.metadata_props)
+        opsets = {"": OPSET, "com.microsoft": 1} | (dict(survey.scope.opsets) if cpu_nodes else {})
+        self.proto.opset_import.extend(pb.OperatorSetIdProto(domain=key, version=n) for key, n in opsets.items())
+        graph = self.proto.graph
+        graph.name = source.graph.name or "main"
+        graph.input.extend(map(value_info, survey.inputs))
+        graph.output.extend(map(self._output, survey.outputs))
+        graph.node.extend(survey.nodes[at] for at in cpu_nodes)
+        self.proto.functions.extend(source.functions if cpu_nodes else ())
+        self._add_constants([*survey.outputs, *(name for at in cpu_nodes for name in survey.reads[at])])
+
+    def add_part(self, part: CompiledPart, beside: Path | None) -> None:
+        """The binary is embedded, unless it has a place `beside` the model."""
+        graph, names = self.proto.graph, self._survey.names
+        for outer, inner in part.inputs:
+            adapt(graph, outer, inner, names)
+        node = graph.node.add(op_type="EPContext", domain="com.microsoft", name=names.get_unique_name("htp_part"))
+        node.input.extend(each.inner.name for each in part.inputs)
+        node.output.extend(each.inner.name for each in part.outputs)
+        for name, number in {"main_context": 1, "embed_mode": int(beside is None)}.items():
+            node.attribute.add(name=name, type=pb.AttributeProto.INT, i=number)
+        texts = {
+            "source": b"QNNExecutionProvider",
+            "ep_sdk_version": part.result.sdk_version.encode(),
+            "partition_name": node.name.encode(),
+            "ep_cache_context": part.binary.read_bytes() if beside is None else beside.name.encode(),
+        }
+        for name, text in texts.items():
+            node.attribute.add(name=name, type=pb.AttributeProto.STRING, s=text)
+        for outer, inner in part.outputs:
+            adapt(graph, inner, outer, names)
+        # Nothing can infer types through the node, so they are written down.
+        ports = [each.inner for each in (*part.inputs, *part.outputs)]
+        declared = {info.name for info in (*graph.input, *graph.output, *graph.value_info)}
+        graph.value_info.extend(value_info(port) for port in ports if port.name not in declared)
+
+    def finish(self) -> bytes:
+        graph = self.proto.graph
+        given = {each.name for each in (*graph.input, *graph.initializer)}
+        order = needed_nodes(graph.node, (info.name for info in graph.output), given)
+        place = {id(node): at for at, node in enumerate(order)}
+        graph.node.sort(key=lambda node: place.get(id(node), len(place)))
+        taken = set[str]()
+        for node in graph.node:  # ONNX Runtime refuses two nodes of one name
+            if node.name and node.name in taken:
+                node.name = self._survey.names.get_unique_name(node.name)
+            taken.add(node.name)
+        return self.proto.SerializeToString()
+
+    def _output(self, name: str) -> "pb.ValueInfoProto":
+        if (tensor := self._survey.tensor(name)) is not None:
+            return value_info(Port(name, tensor.shape, tensor.dtype))
+        type_ = type_of(self._survey.scope.peek(name))
+        return pb.ValueInfoProto(name=name, type=type_ if type_.WhichOneof("value") else None)
+
+    def _add_constants(self, names: Iterable[str]) -> None:
+        """Everything that the CPU's nodes need is in the file, so it does not depend on the original's data."""
+        survey, inputs = self._survey, {port.name for port in self._survey.inputs}
+        constants = {name: x for name in names if name not in inputs and (x := survey.constant(name)) is not None}
+        nodes = [*self.proto.graph.node, *(node for function in self.proto.functions for node in function.node)]
+        external = [(each, external_place(survey.source, each)) for each in _external_tensors(nodes)]
+        size = sum(x.size * x.dtype.itemsize for x in constants.values()) + sum(place[2] for _, place in external)
+        if size > LARGEST_MODEL:
+            raise QnnconvError(f"the CPU's nodes have {size:,} bytes of weights, and an ONNX file holds at most 2 GB")
+        self.proto.graph.initializer.extend(initializer(name, x) for name, x in constants.items())
+        for stored, (file, offset, length) in external:
+            stored.raw_data = np.fromfile(file, np.uint8, length, offset=offset).tobytes()
+            stored.data_location = pb.TensorProto.DEFAULT
+            del stored.external_data[:]
+
+
+def _external_tensors(nodes: "Iterable[pb.NodeProto]") -> "Iterator[pb.TensorProto]":
+    for node in all_nodes(nodes):
+        for attribute in node.attribute:
+            held = (attribute.t, *attribute.g.initializer)
+            yield from (each for each in held if each.data_location == pb.TensorProto.EXTERNAL)
