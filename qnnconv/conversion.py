@@ -99,6 +99,10 @@ def _writer(output: Path) -> "Callable[[Model, Options, SdkProcess, Path], Resul
         from qnnconv.outputs.dlc import write_dlc
 
         return write_dlc
+    if output.suffix.lower() == ".onnx":
+        from qnnconv.outputs.ep_context import write_ep_context
+
+        return write_ep_context
     from qnnconv.compiling import compile_model
 
     return compile_model
