@@ -79,3 +79,14 @@ def keep_outer_product_apart(product: Tensor) -> Tensor | None:
     if product.is_float and a.op == b.op == "Reshape" and a.size == b.size < product.size:
         return product.with_inputs(barrier(a), b)
     return None
+
+
+@rules("Mul")
+def repeat_short_factor(product: Tensor) -> Tensor | None:
+    """Ahead of some ops, a factor with under 8 channels for each one-row image is read from the first image only."""
+    if not (product.is_float and product.rank == 4 and product.shape[1] == 1 and 1 < product.shape[3] < 8):
+        return None
+    batch, _, width, channels = product.shape
+    if batch == 1 or width == 1 or all(x.shape != (batch, 1, 1, channels) for x in product.inputs):
+        return None
+    return product.with_inputs(*(fn.broadcast_to(x, product.shape) for x in product.inputs))

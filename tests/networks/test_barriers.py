@@ -45,3 +45,8 @@ def test_paddings_with_different_fills():
     """
     weights = {"mix": normal(32, 32, 1, 1, scale=0.2), "w": normal(8, 32, 3, 3)}
     check_on_htp(nodes, IMAGE, "a b d e", pads=[0, 0, 1, 1] * 2, one=1.0, **weights)
+
+
+def test_a_short_factor_for_each_image():
+    feeds = {"x": normal(3, 2, 2, 6), "a": normal(3, 1, 2, 6), "b": normal(3, 1, 1, 6)}
+    check_on_htp("s = Tanh(a) t = Tanh(b) p = Mul(s, t) q = Add(x, p) y = Softmax(q)", feeds)
