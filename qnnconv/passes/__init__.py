@@ -9,6 +9,7 @@ from qnnconv.passes import (
     attention,
     convolutions,
     extremes,
+    fusion,
     group_norms,
     layout,
     linear,
@@ -43,6 +44,7 @@ def optimise(graph: Graph, choices: Choices = Choices()) -> None:  # noqa: B008
     if choices.split_heads:
         rewrite(graph, attention.rules, once=True)
         rewrite(graph, channels_last, once=True)
+    rewrite(graph, fusion.corrections, once=True)
     rewrite(graph, Rules(tidy, convolutions.rules))
     fold_tokens(graph, choices)
     tables.split_wide_products(graph, choices)

@@ -10,11 +10,26 @@ from collections.abc import Iterable
 from qnnconv.graph import Graph, Tensor
 from qnnconv.graph import functions as fn
 from qnnconv.graph.cost import macs
+from qnnconv.graph.rewrite import Rules
 from qnnconv.graph.types import FP16_MAX
 
 NEGLIGIBLE_SHARE = 0.03  # of all the values that a graph's products write
 NEGLIGIBLE_SIZE = 2**14
 _SEEN_THROUGH = ("Add", "Mul", "Reshape", "Transpose", "Slice")
+# The fused HardSwish is x * (0.166626 * x + 0.50014). Stretching x by this much brings the first factor to a sixth.
+HARD_SWISH_STRETCH = 1.00048
+
+corrections = Rules()
+
+
+@corrections("HardSwish")
+def correct_fused_hard_swish(y: Tensor) -> Tensor | None:
+    """Its error is small but always of one sign, and costs a deep network 4 dB. Both factors fold into weights."""
+    conv = y.inputs[0]
+    absorbed = all(r.op in ("Conv2d", "Mul") and r.inputs[1].is_constant for r in y.readers)
+    if not (absorbed and conv.op == "Conv2d" and conv.has_one_reader and conv.inputs[1].is_constant):
+        return None
+    return y.with_inputs(conv * HARD_SWISH_STRETCH) * (1 / HARD_SWISH_STRETCH)
 
 
 def unfuse_where_cheap(graph: Graph) -> None:

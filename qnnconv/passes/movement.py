@@ -7,6 +7,7 @@ from typing import NamedTuple
 from qnnconv.graph import Shape, Tensor
 from qnnconv.graph import functions as fn
 from qnnconv.graph.rewrite import Rules
+from qnnconv.passes.tiles import TILE_DEPTH
 
 HIGHEST_RANK = 5
 LONGEST_CHAIN = 8
@@ -58,6 +59,17 @@ def put_unit_axes_first(y: Tensor) -> Tensor | None:
     spare = max(4 - len(long), 0)
     perm = [*range(spare), *(spare + long.index(axis) for axis in y.params["perm"] if axis in long)]
     return x.reshape([1] * spare + [x.shape[axis] for axis in long]).transpose(perm).reshape(y.shape)
+
+
+@finishing("Reshape")
+def activate_on_full_tiles(y: Tensor) -> Tensor | None:
+    """A map of one channel fills a thirty-second of each tile. Its last activation is cheaper once it is reshaped."""
+    curve = y.inputs[0]
+    if curve.op not in ("Sigmoid", "Tanh", "Exp") or not curve.has_one_reader or not curve.rank == y.rank == 4:
+        return None
+    return (
+        curve.with_inputs(curve.inputs[0].reshape(y.shape)) if 8 * curve.shape[3] <= TILE_DEPTH <= y.shape[3] else None
+    )
 
 
 @rules("Slice")
