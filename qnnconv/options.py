@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Concatenate, Literal, ParamSpec, TypeAlias, TypeVar
 
 from qnnconv.chips import DEFAULT_SOC
+from qnnconv.errors import UsageError
 from qnnconv.files import PathLike
 
 if TYPE_CHECKING:
@@ -40,6 +41,10 @@ class Options:
     io_layout: Literal["model", "nhwc"] = "model"
     io_type: Literal["model", "float16", "quantized"] = "model"
 
+    cpu_fallback: bool = False
+    cpu_nodes: Sequence[str] = ()  # patterns of node names and ops
+    embed: bool = True  # whether an EPContext model holds its binaries, or has them beside it
+
     tune: bool = False
     tune_seconds: float = 120.0
     tuning: PathLike | None = None
@@ -53,6 +58,10 @@ class Options:
     cache: bool = True
     verbose: bool = False
     progress: Callable[[str], None] = lambda stage: None  # told the name of each stage as it starts
+
+    def __post_init__(self) -> None:
+        if (self.cpu_fallback or self.cpu_nodes) and not str(self.output).lower().endswith(".onnx"):
+            raise UsageError("--cpu-fallback and --cpu-nodes write a model for ONNX Runtime. End -o in .onnx")
 
     @property
     def quantizes(self) -> bool:

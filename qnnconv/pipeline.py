@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from qnnconv.chips import find_soc
+from qnnconv.errors import Obstacle, QnnconvError, UnsupportedModel
 from qnnconv.frontend.reader import Model
-from qnnconv.frontend.translate import translate
+from qnnconv.frontend.translate import PartlyTranslated, translate
 from qnnconv.graph import Graph
 from qnnconv.lower import lower
 from qnnconv.lower.exact import keep_whole_numbers
@@ -35,7 +36,10 @@ def prepare(
 
 def simplified(model: Model, options: Options) -> Graph:
     options.progress("Translating")
-    graph = translate(model, options)
+    try:
+        graph = translate(model, options)
+    except PartlyTranslated as error:
+        raise UnsupportedModel([*error.obstacles, *_later_obstacles(error.rest, options)]) from None
     keep_whole_numbers(graph)
     simplify(graph)
     if _stays_float(graph, options):
@@ -83,6 +87,18 @@ def saved_choices(options: Options) -> Choices:
     from qnnconv.tuning import read_tuning
 
     return read_tuning(options.tuning)
+
+
+def _later_obstacles(rest: Graph, options: Options) -> list[Obstacle]:
+    """Those of the nodes that could be translated, so that users learn of all at once."""
+    try:
+        keep_whole_numbers(rest)
+        simplify(rest)
+        optimise(rest, Choices())
+        lower(rest, find_soc(options.soc))
+    except QnnconvError as error:
+        return error.obstacles if isinstance(error, UnsupportedModel) else []
+    return []
 
 
 def _stays_float(graph: Graph, options: Options) -> bool:

@@ -22,6 +22,9 @@ from qnnconv.cli.quantize_options import quantize_options
 @quantize_options
 @choice("--io-layout", ["model", "nhwc"], "nhwc makes inputs and outputs of rank 4 channels-last.")
 @choice("--io-type", ["model", "float16", "quantized"], "The type of the inputs and outputs that are floats.")
+@click.option("--cpu-fallback", is_flag=True, help="With -o FILE.onnx: leave on the CPU what cannot go to the HTP.")
+@click.option("--cpu-nodes", metavar="PATTERN", multiple=True, help="Keep nodes of this name or op there. Repeatable.")
+@click.option("--no-embed", "embed", flag_value=False, default=True, help="Put the binary beside FILE.onnx, not in it.")
 @click.option("--tune", is_flag=True, help="Search for a faster binary, and save the choices beside the output.")
 @click.option("--tune-seconds", type=click.FloatRange(0), default=120, metavar="N", help="For how long. Default: 120.")
 @click.option("--tuning", metavar="FILE.json", help="Reuse the choices that --tune saved.")

@@ -8,6 +8,7 @@ from qnnconv.passes import (
     algebra,
     attention,
     convolutions,
+    exponentials,
     extremes,
     fusion,
     group_norms,
@@ -26,7 +27,7 @@ from qnnconv.passes.tokens import fold_tokens
 def simplify(graph: Graph) -> None:
     """Bring every exporter's spelling to one form."""
     recognisers = Rules(norms.rules, activations.rules)
-    rules = Rules(movement.merges, movement.rules, algebra.rules, snaps.rules, recognisers)
+    rules = Rules(movement.merges, movement.rules, algebra.rules, snaps.rules, exponentials.rules, recognisers)
     rewrite(graph, rules)
     if snaps.recognise_across_snaps(graph, recognisers):
         rewrite(graph, rules)
