@@ -19,7 +19,7 @@ ACTIVATIONS = {
 
 
 class ActivatedBuilder(OpBuilder):
-    def activate(self, x: Tensor, activation: str, **attributes: float) -> Tensor:
+    def activate(self, x: Tensor, activation: str, **attributes: Any) -> Tensor:
         self.require(not activation or activation in ACTIVATIONS, f"the activation {activation!r} is not built")
         return self.call(activation, x, **attributes) if activation else x
 

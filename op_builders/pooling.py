@@ -78,8 +78,9 @@ class MaxPoolBuilder(PoolBuilder):
     def build(self, x: Tensor, *, storage_order: int = 0, **attributes: Any) -> Tensor | tuple[Tensor, Tensor]:
         sweeps = self.sweeps(x, **attributes)
         self.require(x.is_float or x.dtype.itemsize == 1, f"ONNX does not define it for {x.dtype}")
-        y = self.pool(x if x.is_float else x.cast(np.float32), sweeps).cast(x.dtype)
-        return (y, self.indices(x, y, sweeps, storage_order)) if self.wants(1) else y
+        floats = x if x.is_float else x.cast(np.float32)
+        y = self.pool(floats, sweeps)
+        return (y.cast(x.dtype), self.indices(floats, y, sweeps, storage_order)) if self.wants(1) else y.cast(x.dtype)
 
     def slides(self, sweep: Sweep) -> bool:
         miscomputed = sweep.step == 2 and (sweep.taps > 5 or (sweep.taps % 2, sweep.before % 2) == (0, 1))
@@ -100,7 +101,7 @@ class MaxPoolBuilder(PoolBuilder):
             pixels, number = x, self.model.constant(numbers[np.ix_(*tap)])
             for axis, places in enumerate(tap, 2):
                 pixels = fn.take(pixels, places.tolist(), axis)
-            found = fn.where(pixels.apply("Equal", y), number, found)
+            found = fn.where(y - pixels > 0, found, number)  # to older SDKs, -0 is not equal to 0
         planes = np.arange(x.size // area).reshape(x.shape[:2] + (1,) * len(sweeps))
         return found + planes * area
 

@@ -13,31 +13,31 @@ Distance = TypeVar("Distance", Array, Tensor)
 
 class Axis(NamedTuple):
     size: int
-    count: int  # of outputs
+    outputs: int
     scale: float
     start: float = 0  # the region of interest, as shares of the axis
     end: float = 1
 
     def sources(self, transformation: str) -> Array:
         """In float32 as ONNX Runtime computes them, since rounding decides between two nearest pixels."""
-        at, scale, last = np.arange(self.count, dtype=np.float32), np.float32(self.scale), self.size - 1
+        at, scale, last = np.arange(self.outputs, dtype=np.float32), np.float32(self.scale), self.size - 1
         match transformation:
-            case "pytorch_half_pixel" | "align_corners" if self.count == 1:
+            case "pytorch_half_pixel" | "align_corners" if self.outputs == 1:
                 return at
             case "half_pixel" | "pytorch_half_pixel":
                 return (at + 0.5) / scale - 0.5
             case "half_pixel_symmetric":
-                return self.size / 2 * (1 - self.count / (self.scale * self.size)) + (at + 0.5) / scale - 0.5
+                return self.size / 2 * (1 - self.outputs / (self.scale * self.size)) + (at + 0.5) / scale - 0.5
             case "align_corners":
-                return at * last / (self.count - 1)
+                return at * last / (self.outputs - 1)
             case "asymmetric":
                 return at / scale
             case "tf_half_pixel_for_nn":
                 return (at + 0.5) / scale
-            case "tf_crop_and_resize" if self.count == 1:
+            case "tf_crop_and_resize" if self.outputs == 1:
                 return at + (self.start + self.end) / 2 * last
             case "tf_crop_and_resize":
-                return self.start * last + at * (self.end - self.start) * last / (self.count - 1)
+                return self.start * last + at * (self.end - self.start) * last / (self.outputs - 1)
         raise Refusal(f"coordinate_transformation_mode {transformation!r} is unknown")
 
     def nearest(self, sources: Array, rounding: str) -> Array:

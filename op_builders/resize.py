@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -82,8 +83,11 @@ class UpsampleBuilder(OpBuilder):
     """The scales must be constant."""
 
     def build(self, x: Tensor, scales: Tensor | list[float], *, mode: str = "nearest") -> Tensor:
-        factors = np.float32(self.numbers(scales, "scale"))
-        attributes = {"mode": mode.replace("bilinear", "linear"), "coordinate_transformation_mode": "asymmetric"}
+        factors = np.array(self.numbers(scales, "scale"), np.float32)
+        attributes: dict[str, Any] = {
+            "mode": mode.replace("bilinear", "linear"),
+            "coordinate_transformation_mode": "asymmetric",
+        }
         # Nearest rounds down along the axes that grow, and up along those that shrink.
         for rounding, part in (("ceil", np.minimum(factors, 1)), ("floor", np.maximum(factors, 1))):
             x = self.call("Resize", x, None, self.model.constant(part), nearest_mode=rounding, **attributes)

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 from networks.nodes import Fixed, Node, check_nodes, model_of
-from support import htp_values, normal
+from onnx import TensorProto, helper
+from support import assert_close, cpu_values, htp_values, normal
 
 import qnnconv
 
@@ -115,3 +116,14 @@ def test_standard_attention():
 def test_a_quantized_cache_is_refused_by_name():
     with pytest.raises(qnnconv.QnnconvError, match="k_quant_type is not built"):
         htp_values(*model_of([grouped(1, 6, 7, [7], k_quant_type="PER_TENSOR")]))
+
+
+def test_a_run_time_total_length_takes_the_declared_cache_length():
+    node = grouped(1, 16, 9, [9])
+    node.inputs = (*node.inputs[:6], ints(9))
+    model, feeds = model_of([node])
+    with pytest.raises(qnnconv.QnnconvError, match="total_sequence_length is only known at run time"):
+        htp_values(model, feeds)
+    present = model.graph.output[1]
+    present.CopyFrom(helper.make_tensor_value_info(present.name, TensorProto.FLOAT, (1, 2, 16, 16)))
+    assert_close(htp_values(model, feeds), cpu_values(model, feeds))

@@ -1,6 +1,8 @@
 import numpy as np
 from networks.nodes import Fixed, Node, check_nodes
-from support import assert_close, htp_values, make_model, normal
+from support import assert_close, check_on_htp, htp_values, make_model, normal, op_counts, rewritten
+
+from qnnconv.passes import optimise, simplify
 
 GAIN, BIAS = Fixed(normal(12, seed=1)), Fixed(normal(12, seed=2))
 
@@ -85,3 +87,19 @@ def test_channels_last_fusions_equal_their_standard_spelling():
     value, gate = np.split(c + BIAS.value + s + GAIN.value, 2, -1)
     expected = value * gate * 0.5 * (1 + np.tanh(0.7978846 * (gate + 0.044715 * gate**3)))
     assert_close(htp_values(model, feeds), {"y": expected})
+
+
+def test_pytorchs_group_norm_becomes_one_op():
+    nodes = """
+        c = Conv(x, w) g = Reshape(c, groups) n = InstanceNormalization(g, ones, zeros)
+        s = Shape(c) r = Reshape(n, s) m = Mul(r, gain) a = Add(m, gain) y = Conv(a, w)
+    """
+    constants = {"w": normal(12, 12, 1, 1), "groups": [0, 3, -1], "ones": [1.0] * 3, "zeros": [0.0] * 3}
+    graph = rewritten([simplify, optimise], nodes, {"x": normal(1, 12, 8, 8)}, gain=normal(12, 1, 1), **constants)
+    assert op_counts(graph) == {"Transpose": 2, "Conv2d": 2, "GroupNorm": 1}
+
+
+def test_rms_norm_over_heads_and_with_a_bias():
+    """The HTP's own op leaves rows unwritten at these heights, and drops a bias."""
+    nodes = "n = RMSNormalization(x, gain) y = Add(n, gain) z = RMSNormalization(w, gain)"
+    check_on_htp(nodes, {"x": normal(1, 9, 7, 64), "w": normal(1, 16, 16, 64)}, "y z", 23, gain=normal(64))
