@@ -96,7 +96,8 @@ def _bound(y: Tensor, bounds: Mapping[Tensor, Array]) -> Array:
         case "Max" | "Min" | "Select":
             return functools.reduce(np.maximum, sizes)
         case "Clip":
-            return _uniform(y, max(abs(y.params["min_value"]), abs(y.params["max_value"])))
+            low, high = y.params["min_value"], y.params["max_value"]
+            return np.clip(first, max(low, -high, 0), max(-low, high))
         case "LayerNorm" | "RmsNorm" | "GroupNorm":
             count = y.size // y.shape[0] // y.params["group"] if y.op == "GroupNorm" else y.shape[-1]
             return (math.sqrt(count) * rest[0] + rest[1]).reshape((1,) * (y.rank - 1) + (-1,))

@@ -66,14 +66,18 @@ def find_overflow(graph: Graph, options: Options) -> Findings | None:
         if any(np.isinf(value).any() for value in run.outputs if value.dtype.kind == "f"):
             graph.notes.append("the HTP has no infinity, so outputs hold a number of magnitude 65504 or more for it")
         return findings if findings.exponents else None
-    # Made-up floats may be far from the real ones, so they only condemn a model if those of every size do.
-    for style in STYLES[1:] if options.inputs is None and any(x.is_float for x in graph.inputs) else ():
+    # Made-up inputs may be far from the real ones, so they only condemn a model if those of every size do.
+    for style in STYLES[1:] if options.inputs is None else ():
+        others = made_up_inputs(graph, style)
+        if all(np.array_equal(feeds[name], others[name]) for name in feeds):
+            break
         with contextlib.suppress(IndexError):
-            if (findings := _cure(graph, _measure(graph, made_up_inputs(graph, style)))) is not None:
+            if (findings := _cure(graph, _measure(graph, others))) is not None:
                 doubt = _obstacle(graph, run)._replace(cure="Check real inputs with --inputs")
                 graph.notes.append(f"on some made-up inputs, {doubt}")
                 return findings if findings.exponents else None
-    if _works(graph, run, findings := Findings(run.peaks, _exponents(run, raising=False), wide_outputs=True)):
+    findings = Findings(run.peaks, _exponents(run, raising=False), wide_outputs=True)
+    if all(map(_can_be_whole, run.outputs)) and _works(graph, run, findings):
         return findings
     raise UnsupportedModel([_obstacle(graph, run)])
 
@@ -151,6 +155,13 @@ def _is_unharmed(graph: Graph, feeds: Mapping[str, Array], expected: list[Array]
     return all(_agrees(want, found[y]) for y, want in zip(graph.outputs, expected))
 
 
+def _can_be_whole(output: Array) -> bool:
+    """An output beyond fp16 is rounded to whole numbers, which may cost only a few of its values their digits."""
+    if output.dtype.kind != "f" or peak(output) <= FP16_MAX:
+        return True
+    return bool((np.abs(output - np.rint(output)) <= 1e-3 * np.abs(output)).mean() >= 0.95)
+
+
 def _agrees(want: Array, got: Array) -> bool:
     if want.dtype.kind != "f":
         return bool((want == got).mean() >= 0.99)  # rounding may tip a near tie
@@ -174,8 +185,16 @@ def _only_read_by(x: Tensor, ops: tuple[str, ...]) -> bool:
 
 
 def _may_be_output(x: Tensor, depth: int = 8) -> bool:
-    copies = [y for y in x.readers if y.op in (*RESHUFFLES, "Select", "Concat", "Gather")] if depth else []
+    kinds = (*RESHUFFLES, "Select", "Concat", "Gather") if depth else ()
+    copies = [y for y in x.readers if y.op in kinds and not (x.is_constant and _finds_infinities(y.inputs[0]))]
     return any(y.op == "CastOut" for y in x.readers) or any(_may_be_output(y, depth - 1) for y in copies)
+
+
+def _finds_infinities(x: Tensor, depth: int = 6) -> bool:
+    """As nan_to_num does, to replace them by the largest float."""
+    if x.op == "Equal" and math.isinf(x.inputs[1].scalar or 0):
+        return True
+    return x.op in ("And", "Or", "Cast") and depth > 0 and any(_finds_infinities(each, depth - 1) for each in x.inputs)
 
 
 def _is_epsilon(x: Tensor) -> bool:
@@ -194,4 +213,7 @@ def _obstacle(graph: Graph, run: _Run) -> Obstacle:
         reason = f"{subject} is at most {size:.3g}, too small for fp16, and rescaling does not cure that"
     else:
         reason = f"{subject} reaches {size:.3g}, which overflows fp16 (at most 65504), and rescaling does not cure that"
-    return obstacle_at(named, reason, "Bring the values into range in the model, or keep the node with --cpu-nodes")
+    change = (
+        "If it marks masked places, use -inf or -1e4 in the model" if x.is_constant and large else "Change the model"
+    )
+    return obstacle_at(named, reason, f"{change}, or keep this part on the CPU with --cpu-nodes")

@@ -13,10 +13,11 @@ from qnnconv.graph.ops import OPS, Kind
 from qnnconv.graph.types import BOOL
 from qnnconv.options import Options
 
-# Nothing in a graph says how large its float inputs are, so there is a choice.
+# Nothing in a graph says how large its floats and bytes are, so there is a choice.
 Style: TypeAlias = Literal["normal", "positive", "small", "minute"]
 STYLES: tuple[Style, ...] = get_args(Style)
 _RANGES = {"positive": (0.5, 1.0), "small": (0.005, 0.01), "minute": (1e-4, 2e-4)}
+_BYTES = {"positive": (100, 127), "small": (16, 47), "minute": (0, 1)}
 
 _INDEXED = ("Gather", "GatherElements", "ScatterRows")
 _ORDERINGS = ("Less", "LessEqual", "Greater", "GreaterEqual")
@@ -53,17 +54,21 @@ def _made_up(x: Tensor, rng: np.random.Generator, style: Style) -> Array:
     direct = list(_uses(x, _keeps_values))
     if x.dtype == BOOL:
         return _mask(x, direct)
+    if x.dtype.itemsize == 1 and style != "normal":
+        return rng.integers(*_BYTES[style], x.shape, endpoint=True)
     if tables := [y.inputs[0].shape[y.params.get("axis", 0)] for y, read in direct if _indexes(y, read)]:
         return _ids(x, min(*tables, np.iinfo(x.dtype).max if x.dtype.kind in "iu" else 2048), rng)
     if x.is_float:
         return _floats(x, direct, rng, style)
-    if x.dtype.itemsize == 1 and not any(map(_reads_as_mask, direct)):
+    if x.dtype.itemsize == 1 and not any(map(_reads_as_mask, direct)):  # pixels, codes or packed bytes
         return rng.integers(np.iinfo(x.dtype).min, np.iinfo(x.dtype).max, x.shape, endpoint=True)
     steps = np.broadcast_to(np.arange(x.shape[-1]), x.shape)
     nearby = list(_uses(x, _is_arithmetic))
     if counters := [c for y, _ in nearby if y.op in _ORDERINGS for c in y.inputs if c.is_constant and c.size > 1]:
         last = int(min(c.value.max() for c in counters))  # lengths, or positions in a cache
         return np.maximum(last - (steps[..., ::-1] if x.rank > 1 else 0 * steps), 1)
+    if x.size == 1 and (settings := [n for y, _ in direct if y.op == "Equal" and (n := y.inputs[1].scalar)]):
+        return np.full(x.shape, max(settings))  # such as a sample rate
     if any(y.op in ("Sin", "Cos") for y, _ in nearby):
         return steps
     return _mask(x, direct) if any(map(_reads_as_mask, direct)) else rng.integers(1, 5, x.shape)

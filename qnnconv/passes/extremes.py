@@ -13,11 +13,12 @@ from qnnconv.passes.squares import floor_of, unspread
 
 SMALLEST_NORMAL = 2.0**-14  # of fp16; below it digits are lost
 LARGEST_DIVISOR = 2.0**14  # the HTP multiplies by the reciprocal, which it makes 0 below the normal range
+LARGEST_ADDEND = 49152.0
 _LONG_SUM = 16
 _LOST_EPSILON = 2.0**-20
 
 rules = Rules()
-divisions = Rules()  # for lowering, so that quantized divisions are left alone
+divisions = Rules()  # for lowering: quantized ops are left alone, and the overflow guard sees the model's own numbers
 
 
 @rules("Mul")
@@ -66,12 +67,6 @@ def keep_tiny_epsilon(y: Tensor) -> Tensor | None:
     return fn.where(empty, at_zero, y.with_inputs(fn.where(empty, 1, padded), *others))
 
 
-@rules("Exp")
-def floor_masked_exponents(y: Tensor) -> Tensor | None:
-    """The HTP's Exp of a number below fp16's range can be huge."""
-    return y.with_inputs(y.inputs[0].apply("Max", -128)) if _takes_huge_constant(y.inputs[0]) else None
-
-
 @divisions("Div")
 def bring_divisor_within_range(y: Tensor) -> Tensor | None:
     """For the divisors whose size no trial run can foretell: inputs, and sums that grow with their length."""
@@ -88,11 +83,19 @@ def bring_divisor_within_range(y: Tensor) -> Tensor | None:
     return fn.broadcast_to(x * step / (divisor * step), y.shape)
 
 
-def _takes_huge_constant(x: Tensor, depth: int = 6) -> bool:
-    if x.is_constant:
-        return x.is_float and bool(np.abs(x.value).max() > FP16_MAX / 2)
-    passes_on = x.op in ("Add", "Sub", "Mul", "Select", "Reshape", "Transpose", "Tile", "Slice")
-    return passes_on and depth > 0 and any(_takes_huge_constant(each, depth - 1) for each in x.inputs)
+@divisions("Add", "Sub")
+def add_only_finite_constants(y: Tensor) -> Tensor | None:
+    """For masks outside attention. The HTP's sum with an infinity can be any number."""
+    return y.with_inputs(*operands) if y.is_float and (operands := tuple(map(_finite, y.inputs))) != y.inputs else None
+
+
+def _finite(x: Tensor, depth: int = 4) -> Tensor:
+    if x.is_constant and x.is_float and x.encoding is None and np.abs(value := x.value).max() > FP16_MAX:
+        return x.graph.constant(np.where(abs(value) > FP16_MAX, np.copysign(LARGEST_ADDEND, value), value), x.dtype)
+    if depth and x.is_float and x.op in ("Select", "Mul", "Neg", "Reshape", "Transpose", "Tile", "Slice"):
+        operands = tuple(_finite(each, depth - 1) for each in x.inputs)
+        return x if operands == x.inputs else x.with_inputs(*operands)
+    return x
 
 
 def _as_mean(y: Tensor) -> tuple[Tensor, int] | None:

@@ -31,13 +31,16 @@ def tame_masks(graph: Graph) -> None:
     region, known = _leading_to(softmaxes), dict[Tensor, Cases]()
     given = {x for softmax in softmaxes for x in _added_inputs(softmax.inputs[0])}
     # All that is beyond fp16 is one value on the HTP. A model that looks for -inf or its NaNs expects that one.
-    tested = any(map(_nan_tests, softmaxes)) or any(x.op == "Equal" and x.inputs[1].scalar == -math.inf for x in order)
+    tests = [
+        y for y in order if (y.op == "Softmax" and _nan_tests(y)) or (y.op == "Equal" and _is_infinite(y.inputs[1]))
+    ]
+    tested = {x for y in tests for x in _added_inputs(y.inputs[0], added=True)}
     for tensor in order:
         graph.origin, masked = tensor.origin, any(x in known for x in tensor.inputs)
         if tensor.op == "Softmax" and masked:
             _rewrite_softmax(tensor, known[tensor.inputs[0]])
         elif tensor in given:
-            known[tensor] = _of_input(tensor, -math.inf if tested else LOWEST)
+            known[tensor] = _of_input(tensor, -math.inf if tensor in tested else LOWEST)
         elif tensor.dtype == BOOL and tensor.op in (*COMPARISONS, "Cast") and tensor.inputs[0] in known:
             bound = 0 if tensor.op == "Cast" else tensor.inputs[1].scalar
             if bound is not None and not (tensor.inputs[0] in given and abs(bound) <= FP16_MAX):
@@ -65,7 +68,7 @@ def _added_inputs(scores: Tensor, added: bool = False, depth: int = 12) -> list[
     """The float inputs of the graph that are added to the scores, and so may be masks."""
     if scores.op == "CastIn":
         return [scores] if added else []
-    if not depth or scores.op not in (*RESHUFFLES, "Add", "Max", "Select", "Concat", "Pad"):
+    if not depth or scores.op not in (*RESHUFFLES, "Add", "Max", "Select", "Concat", "Pad", "ReduceMax"):
         return []
     step = 1 if scores.op in RESHUFFLES else 2
     operands = [x for x in scores.inputs if x.is_float and depth >= step]
@@ -81,6 +84,10 @@ def _is_given(term: Tensor) -> bool:
     while term.op in RESHUFFLES:
         term = term.inputs[0]
     return term.op == "Max" and term.inputs[1].scalar == _FLOOR
+
+
+def _is_infinite(x: Tensor) -> bool:
+    return math.isinf(x.scalar or 0)
 
 
 def _nan_tests(p: Tensor) -> list[Tensor]:
@@ -111,9 +118,25 @@ def _rewrite_softmax(softmax: Tensor, cases: Cases) -> None:
     undefined = least >= len(levels) - 1 if levels[-1] == -math.inf else filled(softmax, 0).cast(BOOL)
     for test in _nan_tests(softmax):
         graph.replace(test, fn.broadcast_to(~undefined if test.op == "Equal" else undefined, test.shape))
+    if len(levels) == 2:
+        _drop_second_masking(softmax, depth, least)
     if (new := softmax.with_inputs(fn.broadcast_to(added, softmax.shape))) is not softmax:
         graph.replace(softmax, new)
         graph.rewrites["tame_masks"] += 1
+
+
+def _drop_second_masking(softmax: Tensor, masked: Tensor, dead: Tensor) -> None:
+    """Zeroing the masked weights once more only changes the rows that are masked throughout."""
+    for y in list(softmax.readers):
+        match y.inputs if y.op == "Select" and y.shape == softmax.shape else ():
+            case [condition, filler, p] if p is softmax and filler.scalar == 0:
+                zeroed = narrowed(condition).cast(FLOAT32)
+            case [condition, p, filler] if p is softmax and filler.scalar == 0:
+                zeroed = opposite(narrowed(condition).cast(FLOAT32))
+            case _:
+                continue
+        if zeroed is masked:
+            softmax.graph.replace(y, softmax if dead.scalar == 0 else softmax * opposite(dead))
 
 
 def _least_depth(depth: Tensor, highest: list[Tensor]) -> Tensor:
@@ -180,6 +203,21 @@ def _from_softmax(p: Tensor) -> bool:
 @guards("IsNan")
 def drop_test_of_unmasked_softmax(test: Tensor) -> Tensor | None:
     return fn.full(test, test.shape, False) if _from_softmax(test.inputs[0]) else None
+
+
+@guards("Equal")
+def drop_test_for_infinite_weights(test: Tensor) -> Tensor | None:
+    """As in nan_to_num."""
+    p, bound = test.inputs
+    while p.op == "Mul" and p.inputs[1].shape[-1] == 1 and p.inputs[1].op in ("Sub", "Cast"):
+        p = p.inputs[0]
+    return fn.full(test, test.shape, False) if _from_softmax(p) and _is_infinite(bound) else None
+
+
+@guards("And")
+def drop_and_with_false(y: Tensor) -> Tensor | None:
+    never = any(x.is_constant and not x.value.any() for x in y.inputs)
+    return fn.full(y, y.shape, False) if never else None
 
 
 @guards("Select")

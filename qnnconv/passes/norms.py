@@ -25,6 +25,13 @@ def normalise_over(op: str, x: Tensor, axes: Iterable[int], epsilon: float) -> T
     return fn.normalise(op, rows, epsilon).reshape(moved.shape).transpose(fn.inverse(order))
 
 
+@rules("Pow")
+def recognise_square_root(y: Tensor) -> Tensor | None:
+    """PyTorch's pairwise_distance comes with the exponent 1 / (2 + epsilon)."""
+    x, exponent = y.inputs
+    return x.apply("Sqrt") if x.shape == y.shape and abs((exponent.scalar or 0) - 0.5) < 1e-6 else None
+
+
 @rules("Sub")
 def centre_before_squaring(y: Tensor) -> Tensor | None:
     """In fp16, mean(x²) - mean(x)² also loses its digits when the mean is large."""
