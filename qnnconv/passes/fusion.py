@@ -1,7 +1,7 @@
 """Which activations the HTP may fuse into the product before them.
 
 Fused, an activation is free but comes from a coarse table: Gelu is then off by up to 0.004, Tanh by 0.008 and SiLU
-by 0.017, three to thirty times more than alone. A Clip to fp16's range in between keeps the two apart, and is itself
+by 0.017, three to thirty times more than alone. A Clip that changes nothing keeps the two apart, and is itself
 fused.
 """
 
@@ -11,10 +11,10 @@ from qnnconv.graph import Graph, Tensor
 from qnnconv.graph import functions as fn
 from qnnconv.graph.cost import macs
 from qnnconv.graph.rewrite import Rules
-from qnnconv.graph.types import FP16_MAX
 
 NEGLIGIBLE_SHARE = 0.03  # of all the values that a graph's products write
 NEGLIGIBLE_SIZE = 2**14
+_BEYOND = 1e30  # at 65504 the Clip would change values that the overflow guard can still rescale
 _SEEN_THROUGH = ("Add", "Mul", "Reshape", "Transpose", "Slice")
 # The fused HardSwish is x * (0.166626 * x + 0.50014). Stretching x by this much brings the first factor to a sixth.
 HARD_SWISH_STRETCH = 1.00048
@@ -57,7 +57,7 @@ def unfuse(graph: Graph, activations: Iterable[Tensor]) -> None:
         graph.origin, x = y.origin, input_of(y)
         if x.op != "Clip":
             readers = [reader for reader in x.readers if reader is y or (reader in y.inputs and reader.op == "Sigmoid")]
-            graph.replace(x, fn.clip(x, -FP16_MAX, FP16_MAX), readers)
+            graph.replace(x, fn.clip(x, -_BEYOND, _BEYOND), readers)
             graph.rewrites["unfuse_activation"] += 1
     graph.origin = None
 
