@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from qnnconv.frontend.proto import pb
+from qnnconv.frontend.reader import opsets_of
 from qnnconv.frontend.standard import onnx_type
+from qnnconv.frontend.topology import all_nodes, standard_domain
 from qnnconv.graph import Shape, Tensor
 
 SHAPE_SIZED = 64  # elements; larger constants do not decide shapes
@@ -39,12 +41,40 @@ def inferred_types(
             model.graph.initializer.append(onnx.numpy_helper.from_array(value.value.astype(value.dtype), name))
         else:
             model.graph.input.add(name=name, type=type_of(value))
-    context, names = onnx.checker.C.CheckerContext(), onnx.checker.C.LexicalScopeContext()
-    context.ir_version, context.opset_imports = onnx.IR_VERSION, dict(opsets)
     try:
-        if not any(attribute.HasField("g") for attribute in node.attribute):
-            onnx.checker.check_node(node, context, names)  # inference takes a well-formed node for granted
-        inferred = onnx.shape_inference.infer_shapes(model, strict_mode=True)
+        inferred = _checked_and_inferred(model)
     except Exception as error:  # the C++ side raises several kinds
         return None if "[ShapeInferenceError]" in str(error).partition("op_type")[2] else {}
     return {info.name: info.type for info in inferred.graph.value_info}
+
+
+def complaint_about(model: "pb.ModelProto") -> str:
+    """What ONNX finds wrong with a model's nodes and types, if anything."""
+    try:
+        _checked_and_inferred(model, check_type=True)
+    except Exception as error:
+        return " ".join(str(error).split())[:500]
+    return ""
+
+
+def _checked_and_inferred(model: "pb.ModelProto", check_type: bool = False) -> "pb.ModelProto":
+    import onnx
+
+    context, names = onnx.checker.C.CheckerContext(), onnx.checker.C.LexicalScopeContext()
+    context.ir_version = onnx.IR_VERSION
+    for holder, nodes in [(model, model.graph.node), *((function, function.node) for function in model.functions)]:
+        context.opset_imports = opsets_of(holder.opset_import)
+        for node in all_nodes(nodes):  # inference may crash on a malformed one
+            bare = pb.NodeProto(name=node.name, op_type=node.op_type, domain=standard_domain(node.domain))
+            bare.input.extend(node.input)
+            bare.output.extend(node.output)
+            bare.attribute.extend(map(_without_contents, node.attribute))
+            onnx.checker.check_node(bare, context, names)
+    return onnx.shape_inference.infer_shapes(model, check_type=check_type, strict_mode=True)
+
+
+def _without_contents(attribute: "pb.AttributeProto") -> "pb.AttributeProto":
+    """The checker would hold a subgraph's order, or the names that it takes from outside, against it."""
+    if not attribute.HasField("g"):
+        return attribute
+    return pb.AttributeProto(name=attribute.name, type=attribute.type, g=pb.GraphProto(name="empty"))

@@ -10,6 +10,7 @@ from qnnconv.graph import Tensor
 MOST_NODES = 200_000  # once functions are expanded and loops unrolled
 MOST_STEPS = 10_000  # of one Loop, Scan or recurrent op, and items in one sequence
 DEEPEST_NESTING = 48  # of functions and subgraphs together
+HIGHEST_RANK = 32  # half of NumPy's, as some ops double it on the way
 LARGEST_FOLDED = 2**28  # elements in one constant that is computed from smaller ones
 MOST_FOLDED = 2**32  # and in all of them together
 
@@ -38,8 +39,8 @@ class Budget:
         self._folded, self._folded_elements = set[Tensor](), 0
 
     def spend(self, nodes: int) -> None:
+        self.foresee(nodes)
         self.nodes += nodes
-        self.foresee(0)
 
     def foresee(self, nodes: int) -> None:
         """Refuse now what would run out later."""

@@ -12,7 +12,7 @@ from qnnconv.errors import QnnconvError
 from qnnconv.frontend.proto import pb
 from qnnconv.frontend.text import with_text_names
 from qnnconv.frontend.topology import standard_domain
-from qnnconv.frontend.wire import parse_without_weights
+from qnnconv.frontend.wire import DEEPEST_SUBGRAPH, nests_too_deeply, parse_without_weights
 from qnnconv.options import ModelSource
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
@@ -84,19 +84,22 @@ def _parse(path: Path) -> "pb.ModelProto":
             return parse_without_weights(content, path.name)
         except UnicodeError:
             raise QnnconvError(f"{path.name!r} has a name that is not valid Unicode. Rename the file") from None
-        except DecodeError as error:
-            raise QnnconvError(f"{path} is {_diagnose(content[:256], str(error))}") from None
+        except DecodeError:
+            raise QnnconvError(f"{path} is {_diagnose(content)}") from None
 
 
-def _diagnose(head: bytes, complaint: str) -> str:
+def _diagnose(content: mmap.mmap) -> str:
+    head = content[:256]
     for signature, meaning in _SIGNATURES.items():
         if head.removeprefix(b"\xef\xbb\xbf").lstrip().lower().startswith(signature):
             return meaning
     for (offset, signature), meaning in _LATER_SIGNATURES.items():
         if head.startswith(signature, offset):
             return meaning
-    if "depth" in complaint.lower():
-        return "nested too deeply for protobuf, which stops at about 30 levels of subgraphs"
+    if nests_too_deeply(content):
+        return f"nested too deeply for protobuf, which stops at about {DEEPEST_SUBGRAPH} levels of subgraphs"
+    if head.removeprefix(b"\xef\xbb\xbf").lstrip().startswith((b"ir_version", b"<", b"{")):
+        return "text, not a binary ONNX file. If it is a model, load it with onnx.load and save it as .onnx"
     if head.startswith(b"\x08"):  # the IR version, with which ONNX files begin
         return "a truncated or damaged ONNX file. Download or export it again"
     return "not an ONNX model"

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from qnnconv.arrays import Port
-from qnnconv.errors import QnnconvError, UsageError
+from qnnconv.errors import QnnconvError, Refusal, UsageError
 from qnnconv.frontend.proto import pb
 from qnnconv.frontend.weights import element_type
 from qnnconv.graph import Array, DType
@@ -24,14 +24,13 @@ def fed_inputs(graph: "pb.GraphProto") -> "dict[str, pb.ValueInfoProto]":
 def fix_inputs(graph: "pb.GraphProto", options: Options, used: set[str]) -> tuple[list[Port], dict[str, Array]]:
     """The run-time inputs, and the values of those made constant. A cut graph keeps only the inputs `used`."""
     inputs, declared = fed_inputs(graph), {info.name: info for info in graph.input}
+    if twice := [info.name for info in graph.input if info.type != declared[info.name].type]:
+        raise QnnconvError(f"the model is invalid: it has two different inputs named {twice[0]!r}")
     _require_known("--input-shape", options.input_shapes, list(inputs))
     _require_known("--constant", options.constants, list(declared))
     symbols = [dim for info in inputs.values() for dim in _dims(info) or () if isinstance(dim, str) and dim]
     _require_known("--dim", options.dims, list(dict.fromkeys(symbols)))
-    if (
-        min([*options.dims.values(), *(size for shape in options.input_shapes.values() for size in shape)], default=0)
-        < 0
-    ):
+    if any(size < 0 for sizes in (options.dims.values(), *options.input_shapes.values()) for size in sizes):
         raise UsageError("a dimension cannot be negative")
 
     sizes = _symbol_sizes(inputs, options)
@@ -42,10 +41,9 @@ def fix_inputs(graph: "pb.GraphProto", options: Options, used: set[str]) -> tupl
     }
     constants = {name: _constant(declared[name], shapes[name], value) for name, value in options.constants.items()}
     kept = {name: shapes[name] for name in inputs if name not in constants and (name in used or not options.outputs)}
+    types = {name: _element_type(inputs[name]) for name in kept}
     _require_fixed(kept)
-    return [
-        Port(name, tuple(map(int, dims or ())), _element_type(inputs[name])) for name, dims in kept.items()
-    ], constants
+    return [Port(name, tuple(map(int, dims or ())), types[name]) for name, dims in kept.items()], constants
 
 
 def _require_known(option: str, given: Iterable[str], known: list[str]) -> None:
@@ -56,7 +54,10 @@ def _require_known(option: str, given: Iterable[str], known: list[str]) -> None:
 def _element_type(info: "pb.ValueInfoProto") -> DType:
     if not info.type.HasField("tensor_type"):
         raise QnnconvError(f"input {info.name!r} is not a tensor, and a binary takes only tensors")
-    return element_type(info.type.tensor_type.elem_type)
+    try:
+        return element_type(info.type.tensor_type.elem_type)
+    except Refusal as refusal:
+        raise QnnconvError(f"the model is invalid: for input {info.name!r}, {refusal}") from None
 
 
 def _dims(info: "pb.ValueInfoProto") -> Dims | None:

@@ -33,7 +33,8 @@ def _names(graph: "pb.GraphProto") -> Iterator[str]:
 
 def _node_names(nodes: "Iterable[pb.NodeProto]") -> Iterator[str]:
     for node in nodes:
-        yield from (node.name, node.op_type, node.domain, *node.output)
+        yield from (node.name, node.op_type, node.domain, *node.input, *node.output)
+        yield from (attribute.name for attribute in node.attribute)
         for inner in subgraphs(node):
             yield from _names(inner)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from qnnconv.errors import QnnconvError, Refusal
+from qnnconv.frontend.limits import HIGHEST_RANK
 from qnnconv.frontend.proto import pb
 from qnnconv.frontend.reader import Model
 from qnnconv.graph import Array, DType, Graph, Shape, Tensor
@@ -46,11 +47,15 @@ def tensor_type(shape: Shape, dtype: DType) -> "pb.TypeProto":
 
 def stored_constant(graph: Graph, model: Model, stored: "pb.TensorProto | pb.SparseTensorProto") -> Tensor:
     shape = tuple(stored.dims)
+    if len(shape) > HIGHEST_RANK:
+        raise Refusal(f"a stored tensor has rank {len(shape)}, and the limit is {HIGHEST_RANK}")
     if isinstance(stored, pb.SparseTensorProto):
         values, indices = (stored_constant(graph, model, part) for part in (stored.values, stored.indices))
-        return graph.lazy_constant(shape, values.dtype, lambda: _dense(shape, values.value, indices.value))
+        return graph.lazy_constant(shape, values.dtype, lambda: _dense(stored, values.value, indices.value))
     dtype = element_type(stored.data_type)
     place = external_place(model, stored) if stored.data_location == pb.TensorProto.EXTERNAL else None
+    if place is None and not stored.HasField("raw_data") and stored.ByteSize() < math.prod(shape) // 8:
+        raise QnnconvError(f"the stored tensor {stored.name!r} is damaged: it lacks the values for {list(shape)}")
     constant = graph.lazy_constant(shape, dtype, functools.partial(_read, stored, dtype, place))
     return constant if callable(constant.content) else graph.constant(constant.value, dtype)
 
@@ -95,11 +100,14 @@ def _read(stored: "pb.TensorProto", dtype: DType, place: tuple[Path, int, int] |
         return to_array(
             pb.TensorProto(dims=stored.dims, data_type=stored.data_type, raw_data=bytes(raw)) if place else stored
         )
-    except ValueError as error:
+    except (ValueError, TypeError) as error:
         raise QnnconvError(f"the stored tensor {stored.name!r} is damaged: {error}") from None
 
 
-def _dense(shape: tuple[int, ...], values: Array, indices: Array) -> Array:
-    dense = np.zeros(shape, values.dtype)
-    dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), shape)] = values
+def _dense(stored: "pb.SparseTensorProto", values: Array, indices: Array) -> Array:
+    dense = np.zeros(tuple(stored.dims), values.dtype)
+    try:
+        dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
+    except (ValueError, IndexError, TypeError) as error:
+        raise QnnconvError(f"the sparse tensor {stored.values.name!r} is damaged: {error}") from None
     return dense

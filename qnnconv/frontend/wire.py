@@ -9,7 +9,9 @@ from google.protobuf.message import DecodeError
 from qnnconv.frontend.proto import pb
 
 LARGE = 2**16  # bytes
+DEEPEST_SUBGRAPH = 30  # protobuf stops at 100 messages, and each level takes three
 _GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9  # field numbers in ModelProto, GraphProto and TensorProto
+_TO_SUBGRAPH = (1, 5, 6)  # a graph's nodes, their attributes, and the graphs in those
 _VARINT, _FIXED64, _SIZED, _FIXED32 = 0, 1, 2, 5
 
 
@@ -25,10 +27,36 @@ def parse_without_weights(content: mmap.mmap, file_name: str) -> "pb.ModelProto"
     return model
 
 
-def _large_fields(message: Any, content: mmap.mmap, span: range, number: int) -> Iterator[range]:
+def nests_too_deeply(content: mmap.mmap) -> bool:
+    """Protobuf gives the same error for this as for a damaged file."""
+    try:
+        stack = [(body, 0) for number, _, body in _sized_fields(content, range(len(content))) if number == _GRAPH]
+        while stack:
+            span, depth = stack.pop()
+            if depth >= DEEPEST_SUBGRAPH * len(_TO_SUBGRAPH):
+                return True
+            wanted = _TO_SUBGRAPH[depth % len(_TO_SUBGRAPH)]
+            stack += ((body, depth + 1) for number, _, body in _sized_fields(content, span) if number == wanted)
+    except DecodeError:
+        pass
+    return False
+
+
+def _large_fields(message: Any, content: mmap.mmap, span: range, wanted: int) -> Iterator[range]:
     """Where the large fields with this number lie. Protobuf parses everything between them into `message`."""
-    parsed = at = span.start
-    while span.stop - at > LARGE:
+    parsed = span.start
+    for number, start, body in _sized_fields(content, span, LARGE):
+        if number == wanted and len(body) > LARGE:
+            message.MergeFromString(content[parsed:start])
+            parsed = body.stop
+            yield body
+    message.MergeFromString(content[parsed : span.stop])
+
+
+def _sized_fields(content: mmap.mmap, span: range, unread: int = 0) -> Iterator[tuple[int, int, range]]:
+    """The number, start and body of each field that has a length, until only `unread` bytes are left."""
+    at = span.start
+    while span.stop - at > unread:
         start = at
         tag, at = _varint(content, at)
         kind = tag & 7
@@ -36,14 +64,10 @@ def _large_fields(message: Any, content: mmap.mmap, span: range, number: int) ->
             raise DecodeError
         size, at = _varint(content, at) if kind in (_VARINT, _SIZED) else (0, at + (8 if kind == _FIXED64 else 4))
         if kind == _SIZED:
-            body, at = range(at, at + size), at + size
-            if at > span.stop:
+            if at + size > span.stop:
                 raise DecodeError
-            if tag >> 3 == number and size > LARGE:
-                message.MergeFromString(content[parsed:start])
-                parsed = at
-                yield body
-    message.MergeFromString(content[parsed : span.stop])
+            yield tag >> 3, start, range(at, at + size)
+            at += size
 
 
 def _varint(content: mmap.mmap, at: int) -> tuple[int, int]:

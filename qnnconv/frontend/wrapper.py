@@ -8,7 +8,7 @@ import numpy as np
 from qnnconv.arrays import Port
 from qnnconv.errors import Obstacle, Refusal
 from qnnconv.frontend.conditional import ConditionalGraph, aborting_if
-from qnnconv.frontend.limits import Budget
+from qnnconv.frontend.limits import HIGHEST_RANK, Budget
 from qnnconv.frontend.proto import pb
 from qnnconv.frontend.reader import Model
 from qnnconv.frontend.topology import standard_domain
@@ -73,6 +73,8 @@ class ModelWrapper:
 
     def add_input(self, port: Port) -> Tensor:
         """The input as builders see it. The cast becomes int64 to int32, or float32 to fp16, on the chip."""
+        if len(port.shape) > HIGHEST_RANK:
+            raise Refusal(f"it has rank {len(port.shape)}, and the limit is {HIGHEST_RANK}")
         if 0 in port.shape:
             self.graph.notes.append(f"input {port.name!r} is empty, so the binary does without it")
             return self.constant(np.zeros(port.shape), port.dtype)
@@ -103,9 +105,9 @@ class ModelWrapper:
 
     def partial_graph(self) -> Graph:
         """After failures: a graph in which every translated node leads to an output."""
-        for x in self.stranded:
-            if not x.is_constant and x.dtype.kind in "biuf":
-                self.add_output(self.get_unique_name("stranded"), x)
+        ends = [x for x in self.stranded if not x.is_constant and is_edge_type(x.dtype)]
+        for x in ends or [self.constant(0, FLOAT32)]:  # a graph has at least one
+            self.add_output(self.get_unique_name("stranded"), x)
         self.graph.prune()
         return self.graph
 
