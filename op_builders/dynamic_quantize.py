@@ -106,3 +106,14 @@ class QAttentionBuilder(OpBuilder):
         )
         attention = builders()["com.microsoft", "Attention"](self.scope, self.node, self.opset)
         return attention.build(real, weights, bias, mask, past, **attributes)
+
+
+@register("QEmbedLayerNormalization", domain="com.microsoft")
+class QEmbedLayerNormalizationBuilder(OpBuilder):
+    def build(self, ids: Tensor, segment_ids: Tensor | None, *others: Any, **attributes: Any) -> Any:
+        tables, mask, scales, zero_points = others[:5], others[5], others[6:11], others[11:]
+        real = [
+            None if each[0] is None else dequantize(*each) for each in zip(tables, scales, zero_points, strict=True)
+        ]
+        embedding = builders()["com.microsoft", "EmbedLayerNormalization"](self.scope, self.node, self.opset)
+        return embedding.build(ids, segment_ids, *real, mask, **attributes)

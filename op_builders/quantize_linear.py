@@ -49,7 +49,7 @@ def dequantize(
     scale, zero_point = _aligned(codes, scale, zero_point, axis, block_size)
     if codes.is_constant and scale.is_constant and zero_point.is_constant:
         return weights_from_codes(codes, scale.value, zero_point.value, dtype)
-    if codes.op == "DynamicCodes" and scale is codes.inputs[1]:
+    if codes.op == "DynamicCodes" and (scale, zero_point) == (codes.inputs[1], codes.inputs[2].cast(UINT8)):
         return codes.inputs[0]  # see passes.dynamic_quantization
     encoding = _encoding(scale, zero_point, codes.dtype)
     if encoding and encoding.per_tensor and encoding.bits <= 16:
@@ -65,7 +65,7 @@ def weights_from_codes(codes: Tensor, scale: Array, zero_point: Array, dtype: DT
     scale = scale.astype(np.float32, copy=False)
 
     def load() -> Array:
-        steps = codes.value.astype(np.float32 if codes.dtype.itemsize < 4 else np.float64)
+        steps: Array = codes.value.astype(np.float32 if codes.dtype.itemsize < 4 else np.float64)
         steps -= spread(zero_point, codes.shape).astype(np.float32)
         steps *= spread(scale, codes.shape)
         return _as_written(steps) if codes.size == 1 else steps
@@ -80,8 +80,8 @@ def weights_from_codes(codes: Tensor, scale: Array, zero_point: Array, dtype: DT
 
 def _as_written(number: Array) -> Array:
     """A quantized 2 comes back as 1.9999999, which no pattern would match."""
-    short = np.full_like(number, float(f"{number.item():.4g}"))
-    return short if math.isclose(short.item(), number.item(), rel_tol=3e-7) else number
+    short = float(f"{number.item():.4g}")
+    return np.full_like(number, short) if math.isclose(short, number.item(), rel_tol=3e-7) else number
 
 
 def _width(dtype: DType) -> tuple[int, bool]:

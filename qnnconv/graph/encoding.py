@@ -49,7 +49,7 @@ class Encoding:
             scale, zero_point = np.broadcast_arrays(scale, zero_point)
         for axis in range(scale.ndim):
             if all(not each.ndim or (each == each.take([0], axis)).all() for each in (scale, zero_point)):
-                scale, zero_point = (each.take([0], axis) if each.ndim else each for each in (scale, zero_point))
+                scale, zero_point = scale.take([0], axis), zero_point.take([0], axis) if zero_point.ndim else zero_point
         object.__setattr__(self, "scale", scale.reshape(()) if scale.size == 1 else scale)
         object.__setattr__(self, "zero_point", zero_point)
 
@@ -103,6 +103,18 @@ class Encoding:
     def scaled(self, factor: float) -> Encoding:
         """The same codes for values that are multiplied by a positive factor."""
         return replace(self, scale=self.scale * factor)
+
+    def block_multiples(self, axis: int) -> tuple[Array, Array] | None:
+        """A scale for each channel and a whole number for each block, if those give the blocks' scales (LPBQ)."""
+        most, largest = 2 ** (8 - self.bits), self.scale.max(axis, keepdims=True)
+        units, found = np.zeros_like(largest), np.zeros(largest.shape, bool)
+        for top in range(most, 0, -1) if self.bits < 8 and self.scale.min() > 0 else ():
+            ratios = self.scale * (top / largest)
+            fits = ~found & (abs(ratios - np.rint(ratios)) < 1e-4 * ratios).all(axis, keepdims=True)
+            units, found = np.where(fits, largest / top, units), found | fits
+            if found.all():
+                return units, np.rint(self.scale / units)
+        return None
 
     def quantize(self, values: Array, rounding: Rounding = "even") -> Array:
         return self._rounded(values, rounding).astype(self.dtype)
@@ -162,7 +174,7 @@ def requantize(constant: Tensor, encoding: Encoding, rounding: Rounding | None =
 def carried_encoding(op: str, inputs: tuple[Tensor, ...], params: dict[str, Any]) -> Encoding | None:
     """The encoding that still fits a quantized constant once `op` is folded into it."""
     if op in ("Snap", "FromCodes"):
-        return params["encoding"]  # type: ignore[no-any-return]
+        return params["encoding"]
     if not any(x.encoding for x in inputs):
         return None
     if op == "Concat":

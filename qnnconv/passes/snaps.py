@@ -5,12 +5,12 @@ import numpy as np
 from qnnconv.graph import Graph, Tensor
 from qnnconv.graph.encoding import Encoding
 from qnnconv.graph.rewrite import Rules, rewrite
-from qnnconv.passes import codes, dynamic_quantization
+from qnnconv.passes import codes, dynamic_quantization, snapped_affine
 
 # Calibration cuts each tensor's tails a little differently. A range that is this much short is no deliberate clip.
 RANGE_SLACK = 0.1
 
-rules = Rules(codes.rules, dynamic_quantization.rules)
+rules = Rules(codes.rules, dynamic_quantization.rules, snapped_affine.rules)
 
 
 def recognise_across_snaps(graph: Graph, recognisers: Rules) -> bool:
@@ -43,7 +43,7 @@ def round_once(outer: Tensor) -> Tensor | None:
     if inner.op != "Snap" or not inner.has_one_reader:
         return None
     fine = inner.params["encoding"]
-    is_hidden = fine.scale <= coarse.scale * 1.001 and _reaches(fine.limits, coarse, float(coarse.scale))
+    is_hidden = fine.scale <= coarse.scale * 1.02 and _reaches(fine.limits, coarse, float(coarse.scale))
     return outer.with_inputs(inner.inputs[0]) if is_hidden else None
 
 
@@ -54,6 +54,20 @@ def merge_factors_across_snap(y: Tensor) -> Tensor | None:
             if (second.scalar or 0) > 0 and snap.has_one_reader and step.has_one_reader and y.shape == snap.shape:
                 encoding = snap.params["encoding"].scaled(second.scalar)
                 return (x * (first * second)).apply("Snap", encoding=encoding)
+    return None
+
+
+@rules("Slice")
+def slice_projection_before_snap(piece: Tensor) -> Tensor | None:
+    """Lets a merged projection be split, so that its parts can take their own factors."""
+    match piece.inputs[0]:
+        case Tensor("Snap", [Tensor("Conv2d") as conv]) as snap if conv.shape[:3] == piece.shape[:3]:
+            parts = list(snap.readers)
+            if conv.has_one_reader and all(part.op == "Slice" for part in parts):
+                for other in parts:  # all at once, since the split needs to see every part
+                    if other is not piece:
+                        piece.graph.replace(other, snap.with_inputs(other.with_inputs(conv)))
+                return snap.with_inputs(piece.with_inputs(conv))
     return None
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from qnnconv.graph import Shape, Tensor
+from qnnconv.graph import Array, Shape, Tensor
 from qnnconv.graph.encoding import Encoding
 from qnnconv.sdk.datatypes import type_code
 
@@ -28,18 +28,27 @@ def describe_tensor(tensor: Tensor) -> dict[str, Any]:
 def _describe_encoding(encoding: Encoding, tensor: Tensor) -> dict[str, Any]:
     """QNN's offset is minus the zero point. It lists blocks by output channel, the last axis, first."""
     spec: dict[str, Any] = {"bits": encoding.bits}
-    counts = encoding.scale.shape
+    scale, counts = encoding.scale, encoding.scale.shape
     if tensor.is_constant and any(reader.op == "Conv2d" and reader.is_float for reader in tensor.readers):
         counts = np.broadcast_shapes(counts, (1, 1, 1, tensor.shape[3]))
         if _needs_float_blocks(encoding, tensor.shape):
             spec["block"] = [size // count for size, count in zip(tensor.shape, counts)]
         else:
             spec["axis"] = 3
+    elif len(encoding.axes) == 2:  # blocks beside integers
+        factors = encoding.block_multiples(2)
+        assert factors is not None, "lowering keeps no other blocks"
+        scale, counts = factors[0], factors[0].shape
+        spec |= {"axis": 3, "multiples": _text(factors[1].astype(np.uint8))}
     elif encoding.axes:
         (spec["axis"],) = encoding.axes
     pairs = np.empty(counts, [("scale", "f4"), ("offset", "f4" if "block" in spec else "i4")])
-    pairs["scale"], pairs["offset"] = encoding.scale, -encoding.zero_point
-    return spec | {"pairs": base64.b64encode(pairs.T.tobytes()).decode()}
+    pairs["scale"], pairs["offset"] = scale, -encoding.zero_point
+    return spec | {"pairs": _text(pairs)}
+
+
+def _text(numbers: Array) -> str:
+    return base64.b64encode(numbers.T.tobytes()).decode()
 
 
 def _needs_float_blocks(encoding: Encoding, shape: Shape) -> bool:

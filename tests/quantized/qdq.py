@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
 from support import as_arrays, cpu_values, htp_values, make_model
@@ -12,6 +13,8 @@ from support import as_arrays, cpu_values, htp_values, make_model
 from qnnconv.frontend.reader import read_model
 from qnnconv.options import Options
 from qnnconv.pipeline import prepare
+
+onnxruntime.set_default_logger_severity(3)
 
 TYPES = {"u8": QuantType.QUInt8, "s8": QuantType.QInt8, "u16": QuantType.QUInt16, "s16": QuantType.QInt16}
 TYPES["s4"] = QuantType.QInt4

@@ -139,3 +139,21 @@ def test_transformer_layer_gets_the_speed_rewrites(soc):
     counts = {op: ops.count(op) for op in ("Conv2d", "Softmax", "LayerNorm", "Gelu", "Mul", "ReduceMean")}
     assert counts == {"Conv2d": 3, "Softmax": 4, "LayerNorm": 1, "Gelu": 1, "Mul": 1, "ReduceMean": 0}
     assert not too_far(model, 3e-3 if soc == "SM8550" else 1e-2, inputs, soc=soc)
+
+
+@pytest.mark.parametrize("activations", ["u8", "u16"])
+def test_scalars_fold_and_hard_swish_is_one_op(activations):
+    """The quantizer drops the Clip, and lets the next Snap do its work."""
+    nodes = """
+        c0 = Conv(x, w, b)  c1 = Mul(c0, a)  c2 = Add(c1, d)
+        g0 = Add(c2, three)  g1 = Clip(g0, zero, six)  g2 = Mul(c2, g1)  g = Div(g2, six)
+        h0 = Mul(g, a)  h = Add(h0, d)  padded = Conv<pads=[1,1,1,1]>(h, w2)
+        k0 = Mul(padded, a)  k = Add(k0, d)  y = Conv(k, w2)
+    """
+    inputs, numbers = {"x": INPUTS["x"]}, {"a": 0.7, "d": -0.2, "three": 3.0, "zero": 0.0, "six": 6.0}
+    model = quantized(
+        nodes, inputs, activations=activations, w2=normal(16, 16, 3, 3, scale=0.1), **numbers, **CONSTANTS
+    )
+    computing = [op.op for op in lowered(model) if op.op not in ("Quantize", "Dequantize", "Transpose", "Convert")]
+    assert computing == ["Conv2d", "HardSwish", "Add", "Conv2d", "Conv2d"]
+    assert not too_far(model, 2 * TOLERANCES[activations], inputs)

@@ -63,11 +63,12 @@ def test_fused_dynamic_ops():
     nodes = """
         fused = com.microsoft.DynamicQuantizeMatMul(x, w, s, z, b)
         q, qs, qz = DynamicQuantizeLinear(x)  scaled = com.microsoft.MatMulIntegerToFloat(q, w, qs, s, qz, z, b)
+        embedded, count = com.microsoft.QEmbedLayerNormalization(ids, , w, w, , z, z, , t, t, , t, t, o, o, , o, o)
         attended = com.microsoft.QAttention<num_heads=2>(q, w, b, qs, s, , qz, z)
     """
-    inputs = {"x": normal(1, 6, 16)}
+    inputs = {"x": normal(1, 6, 16), "ids": np.int32([[3, 15, 0]])}
     constants = {"w": random_bytes(16, 48), "s": abs(normal(48, scale=2e-3)), "z": random_bytes(48), "b": normal(48)}
-    model = make_model(nodes, inputs, "fused scaled attended", **constants)
+    model = make_model(nodes, inputs, "fused scaled embedded attended", t=0.01, o=np.uint8(120), **constants)
     assert max(errors(model, inputs).values()) < 1e-2
 
 

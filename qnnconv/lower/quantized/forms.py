@@ -51,7 +51,13 @@ def integer_form(tensor: Tensor, wanted: Encoding | None, soc: Soc) -> Form | No
     """`wanted` is what the result will be snapped to. None if the op has to run in floats."""
     if selects(tensor):
         shared = _inherited(tensor) or wanted
-        return shared and Form([shared if x.is_float else None for x in tensor.inputs], shared)
+        if tensor.op in ("Upsample", "Tile") and shared and wanted and wanted.bits == shared.bits:
+            shared = wanted  # converting is cheaper before the values are repeated
+        if shared is None:
+            return None
+        if tensor.op not in ("Reshape", "Transpose"):
+            shared = shared.with_sign(False)
+        return Form([shared if x.is_float else None for x in tensor.inputs], shared)
     activations = [x for x in tensor.inputs if x.is_float and not x.is_constant]
     held = [x.encoding for x in activations if x.encoding]
     if not held or len(held) < len(activations):
@@ -155,6 +161,10 @@ def _product_form(tensor: Tensor, wanted: Encoding, soc: Soc) -> Form | None:
     assert source is not None
     bits = max(source.bits, wanted.bits)
     for_weights = weights.static_encoding(tensor, soc) if w.is_constant else weights.run_time_encoding(w, bits, soc)
+    if for_weights is None:
+        if soc.fp16 and tensor.op == "Conv2d" and weights.encoding_beside_floats(tensor):
+            return None  # beside fp16 the weights stay exact, and small
+        for_weights = weights.nearest_encoding(tensor, soc)
     bits = max(bits, for_weights.bits)
     source = widened(source, bits)
     rest = weights.with_bias(for_weights, biases[0], source) if biases else (for_weights,)

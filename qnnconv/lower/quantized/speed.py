@@ -39,3 +39,13 @@ def scale_and_shift_by_convolving(y: Tensor) -> Tensor | None:
     exact = requantize(w, Encoding.symmetric(abs(w.value), 8))
     result = fn.conv(x, exact, bias.reshape((channels,)), group=channels)
     return y.with_inputs(result if clip is None else clip.with_inputs(result))
+
+
+@rules("Snap")
+def quantize_before_scaling(y: Tensor) -> Tensor | None:
+    """Rounding commutes with a factor, so the op before it can run in integers too."""
+    match y.inputs[0]:
+        case Tensor("Mul", [x, factor]) as product if (number := factor.scalar or 0) > 0 and product.has_one_reader:
+            if x.has_one_reader and x.shape == y.shape and x.op != "Cast" and held_encoding(x) is None:
+                return y.with_inputs(x.apply("Snap", encoding=y.params["encoding"].scaled(1 / number)) * factor)
+    return None

@@ -11,7 +11,7 @@ def wanted_encodings(order: list[Tensor]) -> dict[Tensor, Encoding]:
 
     def asked_by(reader: Tensor) -> Encoding | None:
         if reader.op == "Snap":
-            return reader.params["encoding"].with_sign(False)  # type: ignore[no-any-return]
+            return reader.params["encoding"].with_sign(False)
         return wanted.get(reader) if selects(reader) else None
 
     for tensor in reversed(order):

@@ -33,25 +33,44 @@ def own_encoding(product: Tensor) -> Encoding | None:
     return found if found.holds(values) else None
 
 
-def static_encoding(product: Tensor, soc: Soc) -> Encoding:
-    """The weights' own, or one with the same values, or else the nearest that the chip takes."""
-    w, channel = product.inputs[1], _output_axis(product)
-    widest, own = 16 if has_wide_weights(soc) else 8, own_encoding(product)
+def static_encoding(product: Tensor, soc: Soc) -> Encoding | None:
+    """One that the chip takes beside integers and that holds the weights' values, if there is any."""
+    w, channel, own = product.inputs[1], _output_axis(product), own_encoding(product)
     if product.params.get("group", 1) > 1 and (uneven := _uneven_codes(w)):
         return uneven
-    if own is not None and own.axes in ((), (channel,)) and own.scale.size in (1, w.shape[channel]):
-        signed = own.with_sign(True)
-        positive = own.scale.min() > 0
-        if own.bits <= 8 and positive and not signed.zero_point.any():
-            return replace(signed, bits=4 if own.bits <= 4 else 8)
-        if own.bits <= 8 and positive and own.per_tensor:
-            return replace(own.with_sign(False), bits=8)
-        steps = np.rint(w.value / abs(own.scale))
-        if steps.min() >= -128 and steps.max() <= 127:
-            return Encoding(abs(own.scale), np.asarray(0), 8, True)
-        if widest == 16 and (room := WEIGHT_CEILING // int(abs(steps).max())):
-            return Encoding(abs(own.scale) / room, np.asarray(0), 16, True)  # small 16-bit codes lose digits
-    bits = 8 if own is not None and own.bits <= 4 else widest
+    if own is None or own.scale.shape[channel:][:1] not in ((), (1,), (w.shape[channel],)):
+        return None
+    signed, step = own.with_sign(True), abs(own.scale)
+    symmetric = own.scale.min() > 0 and not signed.zero_point.any()
+    if across := [axis for axis in own.axes if axis != channel]:
+        if len(across) > 1 or (factors := own.block_multiples(across[0])) is None:
+            return None
+        if symmetric and _expands_blocks(product, own, soc):
+            return signed
+        step = factors[0]
+    elif own.bits <= 8 and symmetric:
+        return replace(signed, bits=4 if own.bits <= 4 else 8)
+    elif own.bits <= 8 and own.per_tensor and own.scale > 0:
+        return replace(own.with_sign(False), bits=8)
+    steps = np.rint(w.value / step)
+    if steps.min() >= -128 and steps.max() <= 127:
+        return Encoding(step, np.asarray(0), 8, True)
+    if has_wide_weights(soc) and (room := WEIGHT_CEILING // int(abs(steps).max())):
+        return Encoding(step / room, np.asarray(0), 16, True)  # small 16-bit codes lose digits
+    return None
+
+
+def _expands_blocks(product: Tensor, encoding: Encoding, soc: Soc) -> bool:
+    """The HTP takes other windows and block lengths too, and computes nonsense with them."""
+    w = product.inputs[1]
+    if product.op != "Conv2d" or product.params["group"] != 1 or w.shape[:2] != (1, 1) or encoding.axes != (2, 3):
+        return False
+    block = w.shape[2] // encoding.scale.shape[2]
+    return soc.arch >= 69 and encoding.bits == 4 and w.shape[2] % 32 == 0 and (block == 16 or block % 32 == 0)
+
+
+def nearest_encoding(product: Tensor, soc: Soc) -> Encoding:
+    w, channel, bits = product.inputs[1], _output_axis(product), 16 if has_wide_weights(soc) else 8
     _note(w, f"Weights in an encoding that {soc.name} does not take were rounded to {bits} bits, per output channel")
     others = tuple(axis for axis in range(w.rank) if axis != channel)
     return Encoding.symmetric(abs(w.value).max(others, keepdims=True), bits)
@@ -81,8 +100,10 @@ def with_bias(weights: Encoding, bias: Tensor, source: Encoding) -> tuple[Encodi
     if weights.per_tensor:
         scale = np.maximum(weights.scale * source.scale, needed.max())
     else:
-        weights = replace(weights, scale=np.maximum(weights.scale, needed / source.scale))
-        scale = weights.scale.ravel() * source.scale
+        factors = weights.block_multiples(2) if len(weights.axes) > 1 else None
+        scale = (weights.scale if factors is None else factors[0]).ravel() * source.scale
+        coarser = np.maximum(needed / scale, 1)
+        weights, scale = replace(weights, scale=weights.scale * coarser), scale * coarser
     return weights, Encoding(np.maximum(scale, 1e-37), np.asarray(0), 32, True)
 
 

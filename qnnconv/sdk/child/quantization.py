@@ -9,7 +9,8 @@ from typing import Any
 from qnnconv.sdk.child.abi import Quantization
 
 DEFINED = 1
-SCALE_OFFSET, AXIS_SCALE_OFFSET, BW_SCALE_OFFSET, BW_AXIS_SCALE_OFFSET, BW_FLOAT_BLOCK = 0, 1, 2, 3, 11
+SCALE_OFFSET, AXIS_SCALE_OFFSET, BW_SCALE_OFFSET, BW_AXIS_SCALE_OFFSET = range(4)
+BLOCKWISE_EXPANSION, BW_FLOAT_BLOCK = 5, 11
 
 
 def set_quantization(target: Quantization, spec: dict[str, Any]) -> object:
@@ -24,6 +25,10 @@ def set_quantization(target: Quantization, spec: dict[str, Any]) -> object:
     if "block" in spec:
         sizes = array("I", spec["block"]).tobytes()
         kind, details = BW_FLOAT_BLOCK, struct.pack("IPP", bits, address(sizes), address(pairs))
+    elif "multiples" in spec:
+        multiples = base64.b64decode(spec["multiples"])
+        fields = spec["axis"], address(pairs), len(multiples) // count, 8 - bits, 0, address(multiples)
+        kind, details = BLOCKWISE_EXPANSION, struct.pack("P", address(struct.pack("iPIIIP", *fields)))
     elif "axis" in spec and narrow:
         lists = (address(array("I", pairs)[start::2].tobytes()) for start in (0, 1))
         kind, details = BW_AXIS_SCALE_OFFSET, struct.pack("IiIPP", bits, spec["axis"], count, *lists)
