@@ -19,7 +19,7 @@ def recognise_across_snaps(graph: Graph, recognisers: Rules) -> bool:
     The Snaps are lifted while the rules run, and put back on the tensors that remain. So a formula that becomes one
     op keeps the encodings at its two ends, and is no longer rounded inside.
     """
-    snaps = [t for t in graph.order() if t.op == "Snap" and t.inputs[0].has_one_reader and t.inputs[0].op != "Snap"]
+    snaps = [tensor for tensor in graph.order() if tensor.op == "Snap" and _can_be_lifted(tensor)]
     if not snaps:
         return False
     lifted = [(snap.inputs[0], snap.params["encoding"], snap.origin) for snap in snaps]
@@ -34,6 +34,12 @@ def recognise_across_snaps(graph: Graph, recognisers: Rules) -> bool:
             graph.replace(x, old.successor, [reader for reader in readers if reader is not old.successor])
     graph.origin = None
     return True
+
+
+def _can_be_lifted(snap: Tensor) -> bool:
+    x = snap.inputs[0]
+    stands_for_relu = x.op == "Sub" and snap.params["encoding"].limits[0] == 0  # centred values have both signs
+    return x.has_one_reader and x.op != "Snap" and not stands_for_relu
 
 
 @rules("Snap")
