@@ -90,9 +90,9 @@ def _bound(y: Tensor, bounds: Mapping[Tensor, Array]) -> Array:
         case op if op in RESHUFFLES:
             return moved(y, Graph().constant(first)).value
         case "Add" | "Sub":
-            return first + rest[0]  # type: ignore[no-any-return]
+            return first + rest[0]
         case "Mul":
-            return first * rest[0]  # type: ignore[no-any-return]
+            return first * rest[0]
         case "Max" | "Min" | "Select":
             return functools.reduce(np.maximum, sizes)
         case "Clip":
@@ -103,9 +103,9 @@ def _bound(y: Tensor, bounds: Mapping[Tensor, Array]) -> Array:
             return (math.sqrt(count) * rest[0] + rest[1]).reshape((1,) * (y.rank - 1) + (-1,))
         case "MatMul" if not y.params.get("transpose_in1"):
             if y.inputs[0].op == "Softmax":
-                return rest[0].max(-2, keepdims=True)  # type: ignore[no-any-return]
+                return rest[0].max(-2, keepdims=True)
             products = first.max(-2, keepdims=True).mT * rest[0].max(-1, keepdims=True)
-            return products.mean(-2, keepdims=True) * y.inputs[0].shape[-1]  # type: ignore[no-any-return]
+            return products.mean(-2, keepdims=True) * y.inputs[0].shape[-1]
         case op if op in _AVERAGES or OPS[op].kind is Kind.MOVEMENT:
             return _uniform(y, max(abs(y.params.get("pad_constant_value", 0)), *(size.max() for size in sizes)))
     return _uniform(y, math.inf)
@@ -116,7 +116,7 @@ def _weighted(y: Tensor, bounds: Mapping[Tensor, Array]) -> Array:
     x, weights, *bias = y.inputs
     value, inputs = weights.value.mT if y.params.get("transpose_in1") else weights.value, _of(x, bounds)
     if y.op == "MatMul" and weights.rank > 2:
-        return np.abs(value).sum(-2).max(keepdims=True) * inputs.max()  # type: ignore[no-any-return]
+        return np.abs(value).sum(-2).max(keepdims=True) * inputs.max()
     rows, gain = value.reshape(-1, value.shape[-1]), None
     if y.op != "MatMul":
         offset = np.full(len(rows), inputs.max())
@@ -132,7 +132,7 @@ def _weighted(y: Tensor, bounds: Mapping[Tensor, Array]) -> Array:
         linear += offset[start : start + step] @ block
         if gain is not None:  # a normalised row is at most sqrt(n) long
             squares += np.square(gain[start : start + step]) @ np.square(block, out=block)
-    return linear + np.sqrt(squares * len(rows)) + sum(_of(each, bounds) for each in bias)  # type: ignore[no-any-return]
+    return linear + np.sqrt(squares * len(rows)) + sum(_of(each, bounds) for each in bias)
 
 
 def _gain_and_bias(x: Tensor, depth: int = 6) -> tuple[Array, Array] | None:

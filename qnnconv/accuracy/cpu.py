@@ -62,11 +62,16 @@ class CpuSession:
         return ort.InferenceSession(proto.SerializeToString(), settings, ["CPUExecutionProvider"])
 
 
+def nodes_for(model: Model, outputs: Sequence[str]) -> "list[pb.NodeProto]":
+    """The nodes that compute the outputs, in order."""
+    graph = model.proto.graph
+    stored = [*graph.initializer, *(each.values for each in graph.sparse_initializer)]
+    return needed_nodes(graph.node, outputs, {each.name for each in stored} | {info.name for info in graph.input})
+
+
 def _cut(model: Model, outputs: Sequence[str]) -> "pb.ModelProto":
     """Only what the outputs need, in order, and without the declared shapes that may be stale."""
-    source = model.proto.graph
-    given = {each.name for each in (*source.input, *source.initializer)}
-    nodes = needed_nodes(source.node, outputs, given | {each.values.name for each in source.sparse_initializer})
+    source, nodes = model.proto.graph, nodes_for(model, outputs)
     used = {name for node in nodes for name in reads(node)} | set(outputs)
     graph = pb.GraphProto(
         name="reference",

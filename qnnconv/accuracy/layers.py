@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from qnnconv.accuracy.bounds import is_quantized
 from qnnconv.accuracy.comparison import EXACT, Layer, Layers
+from qnnconv.accuracy.cpu import nodes_for
 from qnnconv.accuracy.snr import output_snr_db
 from qnnconv.accuracy.verify import least_snr, run_both, trial_inputs
 from qnnconv.chips import find_soc
-from qnnconv.frontend.proto import pb
 from qnnconv.frontend.reader import Model, read_model
-from qnnconv.frontend.topology import needed_nodes, origin_of, reads
+from qnnconv.frontend.topology import origin_of, reads
 from qnnconv.frontend.translate import output_names
 from qnnconv.graph import Graph, Tensor
 from qnnconv.graph.names import NamePool
@@ -53,7 +54,7 @@ def compare_layers(source: ModelSource, options: Options) -> Layers:
         expected, got = run_both(model, binary, options, feeds, list(probes))
 
     rows, reaching = [], dict[str, float]()  # the SNR of each tensor, or else the lowest of those that it is made from
-    for node in _nodes(model, outputs):
+    for node in nodes_for(model, outputs):
         before = min((reaching.get(name, EXACT) for name in reads(node)), default=EXACT)
         for name in node.output:
             reaching[name] = before
@@ -65,20 +66,15 @@ def compare_layers(source: ModelSource, options: Options) -> Layers:
     return Layers(rows, least_snr(options), made_up=options.inputs is None)
 
 
-def _nodes(model: Model, outputs: list[str]) -> list["pb.NodeProto"]:
-    graph = model.proto.graph
-    given = {each.name for each in (*graph.input, *graph.initializer, *(s.values for s in graph.sparse_initializer))}
-    return needed_nodes(graph.node, outputs, given)
-
-
 def _probe(graph: Graph, model: Model, outputs: list[str]) -> dict[str, _Probe]:
     """Make the graph give its inner tensors too. They are keyed by their ONNX names."""
     probes = {name: _Probe(str(y.name)) for name, y in zip(outputs, graph.outputs)}
     live = set(graph.order())
-    inner = [name for node in _nodes(model, outputs) for name in node.output if name in graph.named]
-    held = {name: found for name in inner if name not in probes and (found := _as_held(graph.named[name], live))}
+    inner = [name for node in nodes_for(model, outputs) for name in node.output if name in graph.named]
+    held = {name: found for name in inner if (found := _as_held(graph.named[name], live))}
     # A quantized tensor goes by the last of its names, which is the one after rounding.
     held = dict({x: (name, (x, factor)) for name, (x, factor) in held.items()}.values())
+    held = {name: found for name, found in held.items() if name not in probes}
     step = math.ceil(max(len(held) / MOST_LAYERS, sum(x.size for x, _ in held.values()) / MOST_ELEMENTS, 1))
     pool = NamePool(str(x.name) for x in (*graph.inputs, *graph.outputs))
     for name, (x, factor) in list(held.items())[::step]:
@@ -102,6 +98,8 @@ def _as_held(named: Tensor, live: set[Tensor]) -> tuple[Tensor, float] | None:
     if x not in live or not x.inputs:
         return None
     readers = [y for y in x.readers if y in live]
+    if all(y.op in ("Relu", "Clip") and is_quantized(y) for y in readers) and x.op != "Snap":
+        return None
     if all(y.op == "Snap" for y in readers):  # only its rounded values exist
         x = readers[0]
     for move in reversed(moves):

@@ -146,7 +146,7 @@ def _is_unharmed(graph: Graph, feeds: Mapping[str, Array], expected: list[Array]
             return value
         if (size := peak(value)) > HIGHEST_HELD / 4:
             return value.clip(-FP16_MAX, FP16_MAX).astype(np.float16).astype(value.dtype)
-        return np.rint(value / _FINEST_STEP) * _FINEST_STEP if size < FAINT * 4 else value  # type: ignore[no-any-return]
+        return np.rint(value / _FINEST_STEP) * _FINEST_STEP if size < FAINT * 4 else value
 
     try:
         found = {x: value for x, value in trace(graph, feeds, watch=watch) if x.name is not None}

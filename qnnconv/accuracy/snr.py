@@ -28,7 +28,7 @@ def snr_db(expected: Array, got: Array) -> float:
 def output_snr_db(expected: Array, got: Array) -> float:
     """Bools, ids and indices are right or wrong, so for them 30 dB means that one in a thousand differs."""
     if expected.dtype.kind == "b" or (expected.dtype.kind in "iu" and expected.itemsize >= 4):
-        return _decibels(expected.size, np.count_nonzero(expected.ravel() != got.ravel()))
+        return _decibels(expected.size, int(np.count_nonzero(expected.ravel() != got.ravel())))
     return snr_db(expected, got)
 
 

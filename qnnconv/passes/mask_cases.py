@@ -8,6 +8,7 @@ time there are only flags, tensors of 0 and 1 that say where each case holds.
 import functools
 import itertools
 import operator
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
@@ -22,7 +23,7 @@ from qnnconv.passes.broadcasts import moved, narrowed
 HUGE = 8000.0  # the least that counts as a mask; -1e4 is the mildest in use
 ABSORBING = 2.0**28  # from here on float32 steps by 32, so that a score added to it is lost
 LOWEST = float(np.finfo(np.float32).min)
-MOST_CASES = 12
+MOST_CASES, MOST_TERMS = 16, 8
 RESHUFFLES = ("Tile", "Reshape", "Transpose", "Slice")
 COMPARISONS = ("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual")
 
@@ -71,17 +72,21 @@ def of_constant(x: Tensor) -> Cases | None:
     value = narrowed(x).value
     huge = np.abs(value) >= HUGE
     if not huge.any():
-        return None if value.any() else {Case(0): filled(x, 1)}
+        return None
     # A mask that a bias was added to has many values, close together.
     found = np.unique(value[huge])
     with np.errstate(all="ignore"):
         starts = found[np.append(True, np.diff(found) > HUGE / 4)]
         if len(starts) >= MOST_CASES:
             return None
-        levels = np.where(huge, starts[np.searchsorted(starts, value, "right") - 1], 0)
+        usual = np.where(abs(starts + FP16_MAX) < HUGE / 4, -FP16_MAX, np.round(starts, -4))  # to tie with other masks
+        chosen = np.where((abs(usual - starts) < HUGE / 4) & (abs(starts) < ABSORBING), usual, starts)
+        levels = np.where(huge, chosen[np.searchsorted(starts, value, "right") - 1], 0)
         rest = np.where(np.abs(levels) < ABSORBING, value - levels, 0)
     terms = (x.graph.constant(rest, x.dtype),) if rest.any() else ()
-    return collect((Case(level, terms), x.graph.constant(levels == level, FLOAT32)) for level in [0, *starts.tolist()])
+    return collect(
+        (Case(level, terms), x.graph.constant(levels == level, FLOAT32)) for level in np.unique(levels).tolist()
+    )
 
 
 def follow(y: Tensor, known: dict[Tensor, Cases]) -> Cases | None:
@@ -90,8 +95,8 @@ def follow(y: Tensor, known: dict[Tensor, Cases]) -> Cases | None:
     masked = any(x in known for x in y.inputs) or abs(y.params.get("pad_constant_value", 0)) >= HUGE
     found = _any_op(y, sides) if masked else _unmasked_op(y)
     cases = collect(found)
-    usable = 0 < len(cases) <= MOST_CASES and all(not 0 < abs(case.level) < HUGE / 64 for case in cases)
-    return cases if usable and not any(np.isnan(case.level) for case in cases) else None
+    usable = all((level == 0 or abs(level) >= HUGE / 64) and len(terms) <= MOST_TERMS for level, terms in cases)
+    return cases if usable and 0 < len(cases) <= MOST_CASES else None
 
 
 def compared(y: Tensor, cases: Cases, bound: float) -> Tensor:
@@ -121,7 +126,7 @@ def _any_op(y: Tensor, sides: list[Cases]) -> Iterator[tuple[Case, Tensor]]:
         case "Add" | "Sub":
             second = sides[1] if y.op == "Add" else dict(_scaled(sides[1], -1))
             for (a, here), (b, there) in itertools.product(sides[0].items(), second.items()):
-                yield Case(a.level + b.level, a.terms + b.terms), both(here, there)
+                yield Case(a.level + b.level, _without_repeats(a.terms + b.terms)), both(here, there)
         case "Neg":
             yield from _scaled(sides[0], -1)
         case "Mul":
@@ -148,6 +153,12 @@ def _any_op(y: Tensor, sides: list[Cases]) -> Iterator[tuple[Case, Tensor]]:
                 yield Case(level, tuple(moved(y, term) for term in terms)), moved(y, flags)
         case op if op == "Concat" or op.startswith(("Gather", "Scatter")):
             yield from _assembled(y, sides)
+
+
+def _without_repeats(terms: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    while len(counts := Counter(terms)) < len(terms):
+        terms = tuple(term if count == 1 else term * count for term, count in counts.items())
+    return terms
 
 
 def _scaled(cases: Cases, factor: float) -> Iterator[tuple[Case, Tensor]]:

@@ -39,6 +39,8 @@ def tame_masks(graph: Graph) -> None:
         graph.origin, masked = tensor.origin, any(x in known for x in tensor.inputs)
         if tensor.op == "Softmax" and masked:
             _rewrite_softmax(tensor, known[tensor.inputs[0]])
+        elif tensor.op == "Add" and tensor in region and _is_zero(tensor.inputs[1]):  # a mask that hides nothing
+            graph.replace(tensor, fn.broadcast_to(tensor.inputs[0], tensor.shape))
         elif tensor in given:
             known[tensor] = _of_input(tensor, -math.inf if tensor in tested else LOWEST)
         elif tensor.dtype == BOOL and tensor.op in (*COMPARISONS, "Cast") and tensor.inputs[0] in known:
@@ -76,14 +78,18 @@ def _added_inputs(scores: Tensor, added: bool = False, depth: int = 12) -> list[
 
 
 def _of_input(x: Tensor, level: float) -> Cases:
-    beyond = (x < -FP16_MAX).cast(FLOAT32)
-    return {Case(0, (x.apply("Max", _FLOOR),)): 1 - beyond, Case(level): beyond}
+    within = (x >= -FP16_MAX).cast(FLOAT32)  # in older SDKs, Less is false for what is beyond
+    return {Case(0, (x.apply("Max", _FLOOR),)): within, Case(level): 1 - within}
 
 
 def _is_given(term: Tensor) -> bool:
     while term.op in RESHUFFLES:
         term = term.inputs[0]
     return term.op == "Max" and term.inputs[1].scalar == _FLOOR
+
+
+def _is_zero(x: Tensor) -> bool:
+    return x.is_constant and not x.value.any()
 
 
 def _is_infinite(x: Tensor) -> bool:
@@ -97,7 +103,7 @@ def _nan_tests(p: Tensor) -> list[Tensor]:
 def _rewrite_softmax(softmax: Tensor, cases: Cases) -> None:
     graph, terms = softmax.graph, list(dict.fromkeys(term for case in cases for term in case.terms))
     levels = sorted({case.level for case in cases}, reverse=True)
-    if not terms or levels[0] == math.inf or any(len(set(case.terms)) < len(case.terms) for case in cases):
+    if not terms or levels == [0] or levels[0] == math.inf:
         return
     # Only the elements at a row's highest level count. Depth is the place of an element's level in `levels`.
     ranked = [(levels.index(case.level), flags) for case, flags in cases.items() if case.level != levels[0]]
@@ -216,8 +222,7 @@ def drop_test_for_infinite_weights(test: Tensor) -> Tensor | None:
 
 @guards("And")
 def drop_and_with_false(y: Tensor) -> Tensor | None:
-    never = any(x.is_constant and not x.value.any() for x in y.inputs)
-    return fn.full(y, y.shape, False) if never else None
+    return fn.full(y, y.shape, False) if any(map(_is_zero, y.inputs)) else None
 
 
 @guards("Select")
@@ -231,7 +236,7 @@ def drop_select_that_is_decided(select: Tensor) -> Tensor | None:
 def zero_rows_by_a_factor(select: Tensor) -> Tensor | None:
     condition, chosen, otherwise = select.inputs
     for p, filler, zeroes in ((otherwise, chosen, True), (chosen, otherwise, False)):
-        fills_with_zero = _from_softmax(p) and p.shape == select.shape and filler.is_constant and not filler.value.any()
+        fills_with_zero = _from_softmax(p) and p.shape == select.shape and _is_zero(filler)
         if fills_with_zero and (rows := narrowed(condition)).shape[-1] == 1:
             return p * (opposite(rows.cast(FLOAT32)) if zeroes else rows.cast(FLOAT32))
     return None

@@ -50,6 +50,8 @@ FUSABLE = {
         for causal in ("causal_min", "causal_inf")
         for c in LEVELS
     },
+    "biased_constant_and_mild": "m = Mul(gaps, e4); a = Add(biased_e4, m); z = Add(s, a)" + PLAIN,
+    "bias_twice": "m = Where(keep, bias, lowest); a = Add(m, bias); z = Add(s, a)" + PLAIN,
     "mild_causal_and_lowest": "m = Mul(gaps, lowest); a = Add(m, causal_e4); z = Add(s, a)" + PLAIN,
     "guarded_inf": "c = And(causal, keep); m = Where(c, zero, minus_inf); z = Add(s, m)" + GUARDED,
     "guarded_lowest": "c = And(causal, keep); m = Where(c, zero, lowest); z = Add(s, m)" + GUARDED,

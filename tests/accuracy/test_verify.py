@@ -106,3 +106,17 @@ def test_dumped_graph_is_valid_onnx_with_qnn_ops(tmp_path):
     (conv,) = (node for node in dumped.graph.node if node.op_type == "Conv2d")
     assert "'c' (Conv)" in conv.doc_string and conv.domain == "qnn"
     assert [info.name for info in (*dumped.graph.input, *dumped.graph.output)] == ["x", "y"]
+
+
+def test_compare_lists_only_the_rounded_tensors_of_a_quantized_model():
+    nodes = """q = QuantizeLinear(x, step, middle)
+        a = DequantizeLinear(q, step, middle)
+        w = DequantizeLinear(codes, fine)
+        m = MatMul(a, w)
+        r = Relu(m)
+        p = QuantizeLinear(r, step, middle)
+        y = DequantizeLinear(p, step, middle)"""
+    codes = normal(32, 32, scale=30).astype(np.int8)
+    layers = qnnconv.compare(make_model(nodes, X, step=0.03, middle=np.uint8(128), codes=codes, fine=0.005), inputs=X)
+    assert [row.name for row in layers.rows] == ["a", "y"]
+    assert layers.passed
