@@ -17,6 +17,7 @@ from qnnconv.passes import (
     masks,
     movement,
     norms,
+    rounding,
     snaps,
     tables,
 )
@@ -51,3 +52,4 @@ def optimise(graph: Graph, choices: Choices = Choices()) -> None:  # noqa: B008
     tables.split_wide_products(graph, choices)
     rewrite(graph, Rules(tidy, tables.rules))
     rewrite(graph, Rules(movement.merges, movement.finishing))
+    rewrite(graph, rounding.rules, once=True)

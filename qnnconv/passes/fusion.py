@@ -26,7 +26,7 @@ corrections = Rules()
 def correct_fused_hard_swish(y: Tensor) -> Tensor | None:
     """Its error is small but always of one sign, and costs a deep network 4 dB. Both factors fold into weights."""
     conv = y.inputs[0]
-    absorbed = all(r.op in ("Conv2d", "Mul") and r.inputs[1].is_constant for r in y.readers)
+    absorbed = all(r.op == "Pad" or (r.op in ("Conv2d", "Mul") and r.inputs[1].is_constant) for r in y.readers)
     if not (absorbed and conv.op == "Conv2d" and conv.has_one_reader and conv.inputs[1].is_constant):
         return None
     return y.with_inputs(conv * HARD_SWISH_STRETCH) * (1 / HARD_SWISH_STRETCH)
