@@ -83,8 +83,7 @@ class MaxPoolBuilder(PoolBuilder):
         return (y.cast(x.dtype), self.indices(floats, y, sweeps, storage_order)) if self.wants(1) else y.cast(x.dtype)
 
     def slides(self, sweep: Sweep) -> bool:
-        miscomputed = sweep.step == 2 and (sweep.taps > 5 or (sweep.taps % 2, sweep.before % 2) == (0, 1))
-        return sweep.gap == 1 and max(sweep.pads) < sweep.taps and not miscomputed
+        return sweep.gap == 1 and max(sweep.pads) < sweep.taps
 
     def slide(self, pixels: Tensor, window: Window) -> Tensor:
         return _native("PoolMax2d", pixels, window)

@@ -10,7 +10,7 @@ from op_builders.resampling import Axis
 from qnnconv.frontend.builder import OpBuilder, register
 from qnnconv.graph import Array, Tensor
 from qnnconv.graph import functions as fn
-from qnnconv.graph.ops.image import bilinear_sources
+from qnnconv.graph.ops.image import bilinear_sources, nearest_sources
 
 LARGEST_MATRIX = 2**20  # elements; a longer axis is resized by gathering
 BILINEAR_MODES = [
@@ -109,13 +109,15 @@ def _as_image(x: Tensor, counts: dict[int, int], op: str, **params: bool) -> Ten
 
 def _pick(x: Tensor, places: dict[int, Array]) -> Tensor:
     counts = {axis: len(each) for axis, each in places.items()}
-    repeats = {axis: np.arange(x.shape[axis]).repeat(count // x.shape[axis]) for axis, count in counts.items()}
-    only_repeats = all(np.array_equal(places[axis], repeats[axis]) for axis in places)
-    if only_repeats and (y := _as_image(x, counts, "Upsample")) is not None:
+    native = all(np.array_equal(at, nearest_sources(x.shape[axis], len(at))) for axis, at in places.items())
+    if native and (y := _as_image(x, counts, "Upsample")) is not None:
         return y
+    # Gathering whole pixels is several times faster than gathering single values.
+    order = [0, *range(2, x.rank), 1] if x.rank > 2 and 1 not in places else list(range(x.rank))
+    x = x.transpose(order)
     for axis in sorted(places, reverse=True):
-        x = fn.take(x, places[axis].tolist(), axis)
-    return x
+        x = fn.take(x, places[axis].tolist(), order.index(axis))
+    return x.transpose(fn.inverse(order))
 
 
 def _bilinear(x: Tensor, sources: dict[int, Array]) -> Tensor | None:

@@ -46,8 +46,11 @@ def transposed_by_phases(
     x = fn.pad(x, [(0, 0), *((min(a, 0), min(b, 0)) for a, b in margins), (0, 0)])
     phases = fn.conv(x, filters, bias, pads=[(max(a, 0), max(b, 0)) for a, b in margins], dilation=gaps, group=group)
 
-    by_phase = phases.reshape((-1, group, math.prod(stride), outputs // group)).transpose((0, 2, 1, 3))
-    y = depth_to_space(by_phase.reshape(phases.shape), stride)
+    if rank == 2 and 1 < group == outputs and max(stride) > 1:
+        y = phases.apply("PixelShuffle", block_size=tuple(stride))
+    else:
+        by_phase = phases.reshape((-1, group, math.prod(stride), outputs // group)).transpose((0, 2, 1, 3))
+        y = depth_to_space(by_phase.reshape(phases.shape), stride)
     return fn.sliced(y, [range(x.shape[0]), *crops, range(outputs)])
 
 

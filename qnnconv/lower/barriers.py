@@ -1,5 +1,7 @@
 """Keeping apart neighbouring ops that the HTP's compiler joins into something wrong."""
 
+import numpy as np
+
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
 from qnnconv.graph.ops import Kind
@@ -7,6 +9,7 @@ from qnnconv.graph.rewrite import Rules
 from qnnconv.graph.types import FP16_MAX
 
 CHANNEL_BLOCK = 32
+FOLDED_ROWS = 8
 
 rules = Rules()
 
@@ -18,12 +21,17 @@ def barrier(x: Tensor) -> Tensor:
 
 @rules("Conv2d", "Conv3d")
 def keep_wide_padding_apart(conv: Tensor) -> Tensor | None:
-    """Where the first windows along an axis lie wholly in the padding, even a Pad's, the HTP gives noise or crashes."""
+    """The HTP gives noise or crashes where the first windows lie wholly in the padding, even a Pad's.
+
+    It also folds a one-row image into 8 rows, and then looks no further than the next row for what it pads.
+    """
     x, w, bias = conv.inputs
-    pads = conv.params["pad_amount"]
-    earlier = x.params["pad_amount"][1:] if x.op == "Pad" else [(0, 0)] * len(pads)
-    axes = zip(w.shape, conv.params["dilation"], pads, earlier)
-    if not any(0 < (taps - 1) * gap < own[0] + other[0] for taps, gap, own, other in axes):
+    pads, source = conv.params["pad_amount"], x.inputs[0] if x.op == "Pad" else x
+    totals = np.add(pads, x.params["pad_amount"][1:-1] if x.op == "Pad" else 0)
+    reaches = np.multiply(np.subtract(w.shape[:-2], 1), conv.params["dilation"])
+    height, width = source.shape[-3:-1]
+    folded = height == 1 and width % FOLDED_ROWS == 0 and totals[-1].all()
+    if not (((reaches > 0) & (reaches < totals[:, 0])).any() or (folded and totals[-1].max() > width // FOLDED_ROWS)):
         return None
     return conv.with_inputs(barrier(fn.pad(x, [(0, 0), *pads, (0, 0)])), w, bias, pad_amount=((0, 0),) * len(pads))
 

@@ -1,9 +1,9 @@
-"""Convolutions that the HTP rejects or miscomputes, in forms that it gets right."""
+"""Convolutions and pools that the HTP rejects or miscomputes, in forms that it gets right."""
 
 import functools
 import operator
 
-from qnnconv.graph import Tensor
+from qnnconv.graph import Shape, Tensor
 from qnnconv.graph import functions as fn
 from qnnconv.graph.convolutions import dilated
 from qnnconv.graph.rewrite import Rules
@@ -30,9 +30,9 @@ def mend_depthwise(conv: Tensor) -> Tensor | None:
     (x, w, bias), stride, dilation = conv.inputs, conv.params["stride"], conv.params["dilation"]
     if any(gap == 2 and taps >= 9 for taps, gap in zip(w.shape, dilation)):  # miscomputed
         return conv.with_inputs(x, dilated(w, dilation), bias, dilation=(1, 1))
-    if max(stride) > 1 and (max(dilation) > 1 or w.shape[:2] == (1, 1)):  # rejected, and miscomputed
-        dense = conv.with_inputs(x, w, bias, stride=(1, 1))
-        return fn.sliced(dense, [range(0, size, step) for size, step in zip(dense.shape, (1, *stride, 1))])
+    miscomputed = w.shape[:2] == (1, 1) or (x.shape[0] > 1 and 2 in stride and min(w.shape[:2]) > 8)
+    if max(stride) > 1 and (miscomputed or max(dilation) > 1):  # the latter is rejected
+        return _strided(conv.with_inputs(x, w, bias, stride=(1, 1)), stride)
     return None
 
 
@@ -56,3 +56,16 @@ def convolve_plane_by_plane(conv: Tensor) -> Tensor | None:
         return fn.conv(images, filters, offset, stride=stride, pads=pads, dilation=dilation, group=conv.params["group"])
 
     return functools.reduce(operator.add, map(tap, range(w.shape[0]))).reshape(conv.shape)
+
+
+@rules("PoolMax2d")
+def pool_densely_first(pool: Tensor) -> Tensor | None:
+    """In steps of 2 the HTP miscomputes a window of over 5 taps, or one of even taps after odd padding."""
+    axes = zip(pool.params["filter_size"], pool.params["stride"], pool.params["pad_amount"])
+    if not any(step == 2 and (taps > 5 or (taps % 2, before % 2) == (0, 1)) for taps, step, (before, _) in axes):
+        return None
+    return _strided(pool.with_inputs(*pool.inputs, stride=(1, 1)), pool.params["stride"])
+
+
+def _strided(dense: Tensor, stride: Shape) -> Tensor:
+    return fn.sliced(dense, [range(0, size, step) for size, step in zip(dense.shape, (1, *stride, 1))])

@@ -29,6 +29,15 @@ def _average_pool(x: Array, filter_size: Shape, stride: Shape, pad_amount: Pads)
     return sum(pixels for _, pixels in window_taps(x, filter_size, stride, pad_amount, (1, 1))) / math.prod(filter_size)
 
 
+def nearest_sources(size: int, count: int) -> Array:
+    """Which pixel along an axis each of Upsample's `count` outputs copies."""
+    return np.arange(count) * size // count
+
+
+def _nearest(x: Array, shape: Shape) -> Array:
+    return x.take(nearest_sources(x.shape[1], shape[1]), 1).take(nearest_sources(x.shape[2], shape[2]), 2)
+
+
 def bilinear_sources(size: int, count: int, align_corners: bool, half_pixel_centers: bool) -> Array:
     """Where along an axis each of ResizeBilinear's `count` outputs reads."""
     step = (size - 1) / max(count - 1, 1) if align_corners else size / count
@@ -72,13 +81,7 @@ def _group_norm(x: Array, gain: Array, bias: Array, epsilon: float, group: int) 
 
 OPS["PoolMax2d"] = OpDef("PoolMax2d", Kind.OTHER, _pool_shape, _max_pool)
 OPS["PoolAvg2d"] = OpDef("PoolAvg2d", Kind.OTHER, _pool_shape, _average_pool, qnn_params={"count_pad_for_edges": True})
-# Repeats each pixel a whole number of times.
-OPS["Upsample"] = OpDef(
-    "ResizeNearestNeighbor",
-    Kind.MOVEMENT,
-    lambda x, shape: shape,
-    lambda x, shape: x.repeat(shape[1] // x.shape[1], 1).repeat(shape[2] // x.shape[2], 2),
-)
+OPS["Upsample"] = OpDef("ResizeNearestNeighbor", Kind.MOVEMENT, lambda x, shape: shape, _nearest)
 OPS["ResizeBilinear"] = OpDef("ResizeBilinear", Kind.OTHER, lambda x, shape, **_mode: shape, _bilinear)
 # DepthToSpace for channels taken as [channels, *block].
 OPS["PixelShuffle"] = OPS["DepthToSpace"]._replace(evaluate=_pixel_shuffle, qnn_params={"mode": 1})
