@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from qnnconv import pipeline
 from qnnconv.arrays import Port
 from qnnconv.chips import find_soc
+from qnnconv.frontend.diagnosis import diagnosed
 from qnnconv.frontend.reader import Model
 from qnnconv.graph import Graph, Tensor
 from qnnconv.graph.cost import floor_cycles
@@ -25,6 +26,7 @@ def compile_model(model: Model, options: Options, process: SdkProcess, binary: P
     return compile_keeping_graph(model, options, process, binary)[0]
 
 
+@diagnosed
 def compile_keeping_graph(model: Model, options: Options, process: SdkProcess, binary: Path) -> tuple[Result, Graph]:
     """Also gives the lowered graph that the binary was built from."""
     quantizer, choices = pipeline.quantizer_for(model, options), pipeline.saved_choices(options)

@@ -1,8 +1,8 @@
 """Everything that a user can choose about a conversion. The command line, the API and manifests share these names."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Concatenate, Literal, ParamSpec, TypeAlias, TypeVar
+from dataclasses import KW_ONLY, dataclass, field, fields
+from typing import TYPE_CHECKING, Concatenate, Literal, ParamSpec, TypeAlias, TypeVar, get_args, get_origin
 
 from qnnconv.chips import DEFAULT_SOC
 from qnnconv.errors import UsageError
@@ -60,6 +60,11 @@ class Options:
     progress: Callable[[str], None] = lambda stage: None  # told the name of each stage as it starts
 
     def __post_init__(self) -> None:
+        for each in fields(self):
+            if get_origin(each.type) is Literal and (value := getattr(self, each.name)) not in get_args(each.type):
+                raise UsageError(f"{each.name} is one of {', '.join(get_args(each.type))}, not {value!r}")
+            if each.name in ("outputs", "cpu_nodes") and isinstance(getattr(self, each.name), str):
+                raise UsageError(f"{each.name} is a list of names, not one string")
         if (self.cpu_fallback or self.cpu_nodes) and not str(self.output).lower().endswith(".onnx"):
             raise UsageError("--cpu-fallback and --cpu-nodes write a model for ONNX Runtime. End -o in .onnx")
 

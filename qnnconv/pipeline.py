@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from qnnconv.chips import find_soc
 from qnnconv.errors import Obstacle, QnnconvError, UnsupportedModel
+from qnnconv.frontend.diagnosis import diagnosed
 from qnnconv.frontend.reader import Model
 from qnnconv.frontend.translate import PartlyTranslated, translate
 from qnnconv.graph import Graph
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from qnnconv.quantize.quantizer import Quantizer
 
 
+@diagnosed
 def prepare(
     model: Model,
     options: Options,
@@ -65,7 +67,7 @@ def finish(
     quantizer: "Quantizer | None" = None,
     before_lowering: Callable[[Graph], None] = lambda graph: None,
 ) -> None:
-    optimise(graph, choices)
+    optimise(graph, choices, integer=not _stays_float(graph, options))
     if quantizer:
         quantizer.quantize(graph)
     before_lowering(graph)

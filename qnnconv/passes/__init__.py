@@ -36,7 +36,7 @@ def simplify(graph: Graph) -> None:
     rewrite(graph, Rules(movement.merges, algebra.rules, norms.roots, extremes.rules))
 
 
-def optimise(graph: Graph, choices: Choices = Choices()) -> None:  # noqa: B008
+def optimise(graph: Graph, choices: Choices = Choices(), integer: bool = False) -> None:  # noqa: B008
     """Choose the forms and layouts that the HTP runs fastest."""
     tidy = Rules(movement.merges, movement.rules, algebra.rules, affine.rules, snaps.rules)
     channels_last = Rules(movement.merges, layout.rules)
@@ -48,7 +48,7 @@ def optimise(graph: Graph, choices: Choices = Choices()) -> None:  # noqa: B008
         rewrite(graph, channels_last, once=True)
     rewrite(graph, fusion.corrections, once=True)
     rewrite(graph, Rules(tidy, convolutions.rules))
-    fold_tokens(graph, choices)
+    fold_tokens(graph, choices, integer)
     tables.split_wide_products(graph, choices)
     rewrite(graph, Rules(tidy, tables.rules))
     rewrite(graph, Rules(movement.merges, movement.finishing))

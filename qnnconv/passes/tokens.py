@@ -22,15 +22,16 @@ LONG = 256  # rows; beyond this the HTP is slow at anything that handles them as
 REGION_STARTS = ("Conv2d", "MatMul", "LayerNorm", "RmsNorm")
 
 
-def fold_tokens(graph: Graph, choices: Choices) -> None:
+def fold_tokens(graph: Graph, choices: Choices, integer: bool = False) -> None:
     """A region starts at a product or a norm, and spreads to each op that treats the rows alike."""
-    folder, rules = _Folder(graph, choices.token_height), Rules()
+    folder, rules = _Folder(graph, choices.token_height, integer), Rules()
     rules(Kind.ELEMENTWISE, Kind.ROWWISE, Kind.REDUCTION, "Conv2d", "MatMul", "Slice", "Concat")(folder.fold_rows)
     rewrite(graph, rules, once=True)
 
 
 class _Folder:
-    def __init__(self, graph: Graph, height: int | None) -> None:
+    def __init__(self, graph: Graph, height: int | None, integer: bool) -> None:
+        self._integer = integer
         self._height, self._strides = height, _strides_ahead(graph)
         self._images: dict[Tensor, Tensor] = {}
 
@@ -82,7 +83,7 @@ class _Folder:
     def _geometry(self, rows: int, stride: int) -> tuple[int, int]:
         """The height and width to fold to, such that the width can still be divided by `stride`."""
         final = math.ceil(rows / stride)
-        height = self._height or _best_height(final)
+        height = self._height or (TILE_HEIGHT if self._integer and final < LONG else _best_height(final))
         return height, math.ceil(final / height) * stride
 
     def _known(self, x: Tensor) -> Tensor | None:
