@@ -1,11 +1,13 @@
 """The files that a conversion reads."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from qnnconv.frontend.proto import pb
 from qnnconv.frontend.reader import Model
+from qnnconv.input_lists import is_input_list, read_input_list
 from qnnconv.option_kinds import READ, named_paths
 from qnnconv.options import Options
 
@@ -15,8 +17,8 @@ _NUMBERS_AND_TEXT = {1, 2, 3, 6, 7, 8}  # of AttributeProto's types
 def source_files(model: Model, options: Options) -> dict[str, list[Path]]:
     """Those that exist, under "model" or the name of the option that leads to them."""
     found = {"model": model_files(model)}
-    found |= {name: _data_files(path) for name, path in named_paths(options, READ).items()}
-    return {name: [file for file in dict.fromkeys(files) if file.is_file()] for name, files in found.items()}
+    found |= {name: _data_files(name, path) for name, path in named_paths(options, READ).items()}
+    return {name: [file for file in dict.fromkeys(files) if os.path.isfile(file)] for name, files in found.items()}  # noqa: PTH113
 
 
 def model_files(model: Model) -> list[Path]:
@@ -29,8 +31,10 @@ def model_files(model: Model) -> list[Path]:
     return [model.path, *(model.path.parent / location for location in sorted(locations))]
 
 
-def _data_files(path: Path) -> list[Path]:
-    return sorted(path.rglob("*")) if path.is_dir() else [path]
+def _data_files(option: str, path: Path) -> list[Path]:
+    if option == "calibration" and is_input_list(path):
+        return [path, *(file for sample in read_input_list(path) for _, file in sample)]
+    return sorted(file for file in path.iterdir() if file.suffix.lower() == ".npz") if path.is_dir() else [path]
 
 
 def _attributes(holder: Any) -> Iterator["pb.AttributeProto"]:

@@ -13,6 +13,7 @@ from qnnconv.conversion import deliver
 from qnnconv.errors import QnnconvError, SdkError, UsageError
 from qnnconv.files import scratch_folder
 from qnnconv.frontend.reader import Model
+from qnnconv.input_lists import is_input_list, read_input_list
 from qnnconv.jobs.local import LocalRunner, option_values
 from qnnconv.jobs.manifest import Job
 from qnnconv.jobs.memory import Budget
@@ -95,7 +96,15 @@ def _pack(name: str, path: Path, group: Sequence[Path], files: Files) -> str:
     root = os.path.commonpath([os.path.normpath(each.absolute().parent) for each in (path, *group)])
     places = {each: f"given/{name}/{Path(os.path.relpath(each, root)).as_posix()}" for each in (path, *group)}
     files |= {places[file]: file.read_bytes() for file in group}
+    if name == "calibration" and is_input_list(path):  # whose paths may be absolute
+        lines = [" ".join(_entry(*each, path.parent) for each in sample) for sample in read_input_list(path)]
+        files[places[path]] = "\n".join(lines).encode()
     return places[path]
+
+
+def _entry(name: str, file: Path, home: Path) -> str:
+    place = Path(os.path.relpath(file, home)).as_posix()
+    return f"{name}:={place}" if name else f'"{place}"' if " " in place else place
 
 
 @dataclasses.dataclass

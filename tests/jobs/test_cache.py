@@ -107,6 +107,19 @@ def test_every_file_that_an_option_names_is_hashed(name, tmp_path):
     assert keys[0] == keys[1] != keys[2]
 
 
+@pytest.mark.parametrize(
+    "line", ["é b.raw", "x:=é b.raw", "w:=0.raw  x:=é b.raw", '0.raw "é b.raw"', "x:=HOME/é b.raw", "..\\data\\é b.raw"]
+)
+def test_the_files_in_an_input_list_are_hashed(line, tmp_path):
+    (home := tmp_path / "data").mkdir()
+    (home / "list.txt").write_bytes(f"\ufeff#outputs\r\n\r\n{line.replace('HOME', str(home))} \r\n".encode())
+    keys = set()
+    for content in (b"one", b"two"):
+        (home / "é b.raw").write_bytes(content)
+        keys.add(key_of(DIGITS, calibration=home / "list.txt"))
+    assert len(keys) == 2
+
+
 def test_arrays_are_keyed_by_value_shape_and_type():
     arrays = [np.zeros(4, "f4"), np.ones(4, "f4"), np.zeros((2, 2), "f4"), np.zeros(4, "i4"), np.zeros(4, "f4")]
     assert len({key_of(DIGITS, constants={"c": array}) for array in arrays}) == 4
