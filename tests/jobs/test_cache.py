@@ -53,6 +53,14 @@ def test_a_hit_gives_the_same_result_bytes_and_report(tmp_path):
     ).read_text()
 
 
+def test_a_hit_restores_the_binary_beside_an_onnx_file(tmp_path):
+    places = [tmp_path / name for name in ("a/m.onnx", "b/m.onnx", "c/other.onnx")]
+    assert [qnnconv.convert(DIGITS, place, embed=False).cached for place in places] == [False, True, False]
+    built, restored = ({file.name: file.read_bytes() for file in place.parent.iterdir()} for place in places[:2])
+    assert len(built) == 2
+    assert built == restored
+
+
 def test_a_hit_needs_neither_onnx_nor_the_sdk(tmp_path):
     qnnconv.convert(DIGITS, tmp_path / "a.bin")
     script = """
@@ -95,7 +103,7 @@ def test_external_data_inside_a_subgraph_is_a_source(tmp_path):
 
 @pytest.mark.parametrize("name", sorted(TYPES.keys() - {*PATHS, "cache", "progress", "verbose"}))
 def test_every_option_is_in_the_key(name):
-    assert key_of(DIGITS, **{name: "one"}) != key_of(DIGITS, **{name: "another"})
+    assert len({key_of(DIGITS, output="a.onnx", **{name: value}) for value in ("one", "another")}) == 2
 
 
 @pytest.mark.parametrize("name", READ)
