@@ -124,7 +124,7 @@ class Graph:
             reader.inputs = tuple(new if x is old else x for x in reader.inputs)
             new.readers[reader] = None
             del old.readers[reader]
-        if not old.readers:
+        if not old.readers and not old.is_constant:  # an equal constant may be asked for again
             old.successor = new
             self._detach([old])
 

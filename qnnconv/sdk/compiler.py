@@ -1,5 +1,6 @@
 """Compiling lowered graphs into one context binary."""
 
+import os
 import re
 from collections.abc import Mapping
 from typing import IO, NamedTuple
@@ -58,9 +59,13 @@ class Compiler:
         self._nodes = {}
         return _estimate(self.soc, events)
 
-    def save(self, sink: IO[bytes]) -> None:
-        self.process.ask("context.binary")
-        self.process.answer(sink)
+    def save(self, file: IO[bytes]) -> None:
+        """Write the binary to an empty file on disk."""
+        size = self.process.call("context.binary_size")
+        if hasattr(os, "posix_fallocate"):  # a full disk is then an error here, and not a crash in the child
+            os.posix_fallocate(file.fileno(), 0, size)
+        file.truncate(size)
+        file.truncate(self.process.call("context.write_binary", path=str(file.name), size=size))
 
     def sdk_version(self) -> str:
         return version_of(self.process.call("build_id"))

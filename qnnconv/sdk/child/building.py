@@ -1,7 +1,6 @@
 """Building graphs in a context, and getting its binary."""
 
 import ctypes as c
-import mmap
 import struct
 from typing import Any
 
@@ -9,6 +8,7 @@ from qnnconv.sdk.child import abi
 from qnnconv.sdk.child.abi import Call, Failure, custom_configs
 from qnnconv.sdk.child.backend import Backend
 from qnnconv.sdk.child.quantization import set_quantization
+from qnnconv.sdk.child.streaming import file_as_buffer
 
 STATIC = 4
 PROFILE_BASIC = 1
@@ -86,14 +86,17 @@ class Context:
         self.call(Call.GRAPH_FINALIZE, self.graph, profile, None)
         return {"events": self._events(Call.PROFILE_GET_EVENTS, profile)}
 
-    def binary(self) -> memoryview:
-        size, written = abi.u64(), abi.u64()
+    def binary_size(self) -> int:
+        size = abi.u64()
         self.call(Call.CONTEXT_GET_BINARY_SIZE, self.handle, c.byref(size))
-        buffer = mmap.mmap(-1, size.value)
-        self.call(
-            Call.CONTEXT_GET_BINARY, self.handle, c.byref(c.c_char.from_buffer(buffer)), size.value, c.byref(written)
-        )
-        return memoryview(buffer)[: written.value]
+        return size.value
+
+    def write_binary(self, path: str, size: int) -> int:
+        """Into a file that already has that size. Returns how much of it was used."""
+        written = abi.u64()
+        with file_as_buffer(path) as address:
+            self.call(Call.CONTEXT_GET_BINARY, self.handle, address, size, c.byref(written))
+        return written.value
 
     def write_dlc(self) -> None:
         """The IR backend writes its file when the context is freed."""
