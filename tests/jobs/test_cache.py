@@ -103,7 +103,10 @@ def test_external_data_inside_a_subgraph_is_a_source(tmp_path):
 
 @pytest.mark.parametrize("name", sorted(TYPES.keys() - {*PATHS, "cache", "progress", "verbose"}))
 def test_every_option_is_in_the_key(name):
-    assert len({key_of(DIGITS, output="a.onnx", **{name: value}) for value in ("one", "another")}) == 2
+    model, options = read_model(DIGITS), Options("a.bin")
+    before = cache_key(model, options, {"model": [DIGITS]}, find_sdk())
+    vars(options)[name] = "another value"
+    assert cache_key(model, options, {"model": [DIGITS]}, find_sdk()) != before
 
 
 @pytest.mark.parametrize("name", READ)
