@@ -13,6 +13,17 @@ rules = Rules(barriers.rules)
 
 
 @rules("Conv2d")
+def lay_column_as_row(conv: Tensor) -> Tensor | None:
+    """A result that is one pixel wide is miscomputed if a Reshape then makes a row of it."""
+    (x, w, bias), (_, height, width, _) = conv.inputs, conv.shape
+    if width > 1 or height == 1 or w.shape[:2] == (1, 1):
+        return None
+    row = x.reshape((x.shape[0], 1, -1, x.shape[3])) if x.shape[2] == 1 else x.transpose((0, 2, 1, 3))
+    swapped = {key: conv.params[key][::-1] for key in ("stride", "dilation", "pad_amount")}
+    return conv.with_inputs(row, w.transpose((1, 0, 2, 3)), bias, **swapped).reshape(conv.shape)
+
+
+@rules("Conv2d")
 def add_a_tap_of_zeros(conv: Tensor) -> Tensor | None:
     """The HTP miscomputes 9×9 in steps of 2, and depthwise 3×3 in steps of 4."""
     x, w, bias = conv.inputs
