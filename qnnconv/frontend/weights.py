@@ -16,8 +16,10 @@ _NUMPY_TYPES = {
     1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64", 8: "object", 9: "bool",
     10: "float16", 11: "float64", 12: "uint32", 13: "uint64", 14: "complex64", 15: "complex128",
 }  # fmt: skip
+_WORTH_MAPPING = 2**20  # bytes
 _TYPE_CODES = {name: code for code, name in _NUMPY_TYPES.items()}
-_LIST_FIELDS = {"float32": "float_data", "float64": "double_data", "int32": "int32_data", "int64": "int64_data"}
+_LIST_FIELDS = {"float32": "float_data", "float64": "double_data", "int64": "int64_data"}
+_IN_INT32_FIELD = ("int32", "int16", "uint16", "int8", "uint8", "bool", "float16")  # the last as its bits
 
 
 def element_type(code: int) -> DType:
@@ -89,12 +91,15 @@ def external_place(model: Model, stored: "pb.TensorProto") -> tuple[Path, int, i
 
 
 def _read(stored: "pb.TensorProto", dtype: DType, place: tuple[Path, int, int] | None) -> Array:
-    raw = np.fromfile(place[0], np.uint8, place[2], offset=place[1]) if place else stored.raw_data
+    raw = _mapped(*place) if place else stored.raw_data
     try:
         if len(raw) and stored.data_type in _NUMPY_TYPES:
             return np.frombuffer(raw, dtype).reshape(tuple(stored.dims))
         if dtype.name in _LIST_FIELDS:
             return np.array(getattr(stored, _LIST_FIELDS[dtype.name]), dtype).reshape(tuple(stored.dims))
+        if dtype.name in _IN_INT32_FIELD:
+            numbers = np.array(stored.int32_data, np.int32).reshape(tuple(stored.dims))
+            return numbers.astype(np.uint16).view(dtype) if dtype.kind == "f" else numbers.astype(dtype)
         from onnx.numpy_helper import to_array
 
         return to_array(
@@ -102,6 +107,13 @@ def _read(stored: "pb.TensorProto", dtype: DType, place: tuple[Path, int, int] |
         )
     except (ValueError, TypeError) as error:
         raise QnnconvError(f"the stored tensor {stored.name!r} is damaged: {error}") from None
+
+
+def _mapped(file: Path, offset: int, length: int) -> Array:
+    """Only the pages that are touched are read, so a slice or a few rows of a large tensor cost little."""
+    if length < _WORTH_MAPPING:  # each mapping holds a file open, and small constants are kept
+        return np.fromfile(file, np.uint8, length, offset=offset)
+    return np.memmap(file, np.uint8, "r", offset, length)
 
 
 def _dense(stored: "pb.SparseTensorProto", values: Array, indices: Array) -> Array:

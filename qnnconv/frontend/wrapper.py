@@ -84,7 +84,8 @@ class ModelWrapper:
 
     def add_output(self, name: str, value: Tensor) -> None:
         if not value.size:
-            raise Refusal(f"the output is empty, of shape {list(value.shape)}", "Leave it out with --outputs")
+            cure = "Leave it out with --outputs, or write an EPContext model with -o FILE.onnx"
+            raise Refusal(f"the output is empty, of shape {list(value.shape)}", cure)
         shape, dtype = self._edge("output", Port(name, value.shape, value.dtype))
         if name in self._input_names:
             original, name = name, self.get_unique_name(f"{name}_out")
