@@ -59,6 +59,15 @@ def test_dynamic_quantization_runs_as_plain_products(weights, per_channel):
     assert max(errors(model, inputs).values()) < 1e-2
 
 
+def test_large_table_of_bytes():
+    inputs = {"ids": [[3, 0, 4095, -1]]}
+    nodes = "table = DequantizeLinear(codes, s, z)  y = Gather(table, ids)"
+    model = make_model(nodes, inputs, codes=random_bytes(4096, 128), s=0.01, z=np.uint8(99))
+    (table,) = (op.inputs[0] for op in lowered(model) if op.op == "Gather")
+    assert (table.dtype, table.shape) == (np.uint8, (4096, 128))
+    assert errors(model, inputs)["y"] < 1e-6
+
+
 def test_fused_dynamic_ops():
     nodes = """
         fused = com.microsoft.DynamicQuantizeMatMul(x, w, s, z, b)

@@ -49,3 +49,13 @@ def quantize_before_scaling(y: Tensor) -> Tensor | None:
             if x.has_one_reader and x.shape == y.shape and x.op != "Cast" and held_encoding(x) is None:
                 return y.with_inputs(x.apply("Snap", encoding=y.params["encoding"].scaled(1 / number)) * factor)
     return None
+
+
+@rules("Gather")
+def gather_bytes_from_a_matrix(rows: Tensor) -> Tensor | None:
+    """The HTP reads a table of bytes where it lies only in this shape, unlike one of 16-bit values."""
+    table, indices = rows.inputs
+    encoding = held_encoding(table)
+    if not (table.is_constant and table.rank > 2 and rows.params["axis"] == 0 and encoding and encoding.bits <= 8):
+        return None
+    return rows.with_inputs(table.reshape((table.shape[0], -1)), indices).reshape(rows.shape)
