@@ -49,7 +49,7 @@ class GeluBuilder(OpBuilder):
 @register("PRelu")
 class PReluBuilder(OpBuilder):
     def build(self, x: Tensor, slope: Tensor) -> Tensor:
-        return x.apply("Prelu", slope)
+        return fn.broadcast_to(x, slope.shape).apply("Prelu", slope)
 
 
 @register("Elu")

@@ -7,12 +7,14 @@ from qnnconv.lower import (
     bools,
     casts,
     convolutions,
+    integer_movement,
     integers,
     narrow,
     norms,
     quantized,
     quirks,
     ranks,
+    slices,
     unsigned,
     wide,
     written_out,
@@ -23,7 +25,15 @@ from qnnconv.lower.storage import assign_storage
 from qnnconv.passes import extremes, movement
 
 _FORMS = Rules(
-    written_out.rules, convolutions.rules, norms.rules, quantized.rules, casts.rules, bools.rules, integers.rules
+    written_out.rules,
+    slices.rules,
+    convolutions.rules,
+    norms.rules,
+    quantized.rules,
+    casts.rules,
+    bools.rules,
+    integers.rules,
+    integer_movement.rules,
 )
 
 

@@ -6,9 +6,10 @@ import numpy as np
 
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
-from qnnconv.graph.integers import INT32_MAX, floor_mod, integer_range, is_integer, is_narrow
+from qnnconv.graph.integers import INT32_MAX, floor_mod, integer_range, is_narrow
 from qnnconv.graph.rewrite import Rules
 from qnnconv.graph.types import INT32
+from qnnconv.lower.quirks import apart
 
 rules = Rules()
 
@@ -89,26 +90,16 @@ def mask_bit_by_bit(y: Tensor) -> Tensor:
     return fn.where((a < 0) & (b < 0), low + least, low).cast(y.dtype)
 
 
-@rules("Slice")
-def gather_strided_integers(y: Tensor) -> Tensor | None:
-    """Many strided slices of integers do not compile."""
-    x, ranges = y.inputs[0], [range(*each) for each in y.params["ranges"]]
-    strided = [axis for axis, span in enumerate(ranges) if abs(span.step) > 1]
-    if not is_integer(y.dtype) or not strided:
-        return None
-    x = fn.sliced(x, [range(x.shape[axis]) if axis in strided else span for axis, span in enumerate(ranges)])
-    for axis in strided:
-        x = x.apply("Gather", x.graph.constant(ranges[axis], INT32), axis=axis)
-    return x
+@rules("Sign")
+def clip_for_the_sign(y: Tensor) -> Tensor | None:
+    """Older SDKs have no Sign of integers."""
+    return None if y.is_float else fn.clip(y.inputs[0], -1, 1)
 
 
-@rules("Pad")
-def pad_by_concatenating(pad: Tensor) -> Tensor | None:
-    if pad.is_float:
-        return None
-    x = pad.inputs[0]
-    for axis, amounts in enumerate(pad.params["pad_amount"]):
-        shapes = ((*x.shape[:axis], amount, *x.shape[axis + 1 :]) for amount in amounts)
-        before, after = (fn.full(x, shape, pad.params["pad_constant_value"]) for shape in shapes)
-        x = fn.concat([before, x, after], axis)
-    return x
+@rules("Mul")
+def keep_outer_product_of_integers_apart(y: Tensor) -> Tensor | None:
+    """Two operands that were of one shape before a Reshape are multiplied in that shape, without broadcasting."""
+    a, b = y.inputs
+    if not y.is_float and a.op == b.op == "Reshape" and a.size == b.size < y.size:
+        return y.with_inputs(apart(a), b)
+    return None

@@ -18,6 +18,7 @@ _CURE = "Keep the node on the CPU with --cpu-nodes"
 def rules(bounds: Bounds) -> Rules:
     """To be applied once."""
     found, ordinary, least = Rules(), Bounds(ORDINARY_INPUT), Bounds(1)
+    hashed: set[Tensor] = set()  # those that constant factors take beyond 32 bits for ordinary inputs
 
     @found(*Kind)
     def keep_within_32_bits(y: Tensor) -> Tensor | None:
@@ -33,9 +34,12 @@ def rules(bounds: Bounds) -> Rules:
         widens = y.op == "Cast" and y.inputs[0].dtype == np.uint32 and (y.is_float or _is_wide(y))
         if widens and not _fits(ordinary(y.inputs[0])):
             raise Refusal("its uint32 values may not fit the 32 bits, sign included, of the HTP's integers", _CURE)
-        # A hash: neither its inputs nor its outputs would show that the product between them had overflowed.
-        if y.op in ("Div", "Rem") and _is_wide(y) and not _fits(ordinary(y.inputs[0])):
-            reach = f"inputs of up to {ORDINARY_INPUT} make its dividend {ordinary.magnitude(y.inputs[0]):.3g}"
+        scales_up = y.op == "Mul" and y.inputs[1].is_constant
+        if _is_wide(y) and (scales_up or hashed.intersection(y.inputs)) and not _fits(ordinary(y)):
+            hashed.update([y] if least.magnitude(y) * ORDINARY_INPUT > INT32_MAX else [])
+        # In a hash, neither the inputs nor the outputs would show that the product between them had overflowed.
+        if y.op in ("Div", "Rem", "BitAnd") and y.inputs[0] in hashed:
+            reach = f"inputs of up to {ORDINARY_INPUT} make its operand {ordinary.magnitude(y.inputs[0]):.3g}"
             raise Refusal(f"{reach}, and the HTP's integers have 32 bits", _CURE)
         return None
 

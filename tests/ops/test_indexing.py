@@ -91,3 +91,15 @@ def test_a_window_that_moves_at_run_time():
     inputs = {"x": normal(20), "start": [2]}
     with pytest.raises(QnnconvError, match="only known at run time"):
         htp_values(make_model("y = Slice(x, start, length)", inputs, length=[4]), inputs)
+
+
+@pytest.mark.parametrize(("dtype", "length"), [(np.float32, 32), (np.int32, 16), (bool, 64)])
+def test_the_first_quarter_of_short_rows(dtype, length):
+    check_on_htp(
+        "y = Slice(x, zero, end, one)", {"x": data(7, length, dtype=dtype)}, zero=[0], end=[length // 4], one=[1]
+    )
+
+
+def test_cropping_and_padding_one_axis():
+    nodes = "y = Pad(x, shift)  first = Slice(x, zero, one)  z = Pad(first, frame)"
+    check_on_htp(nodes, {"x": normal(33, 5)}, "y z", shift=[-15, 0, 2, 0], zero=[0], one=[1], frame=[2, 0, 1, 0])

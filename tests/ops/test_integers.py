@@ -107,3 +107,17 @@ def test_uint32_over_its_whole_range():
     expected |= {"most": np.maximum(a, b), "inverse": ~a, "differ": a ^ b, "left": a << shift, "right": a >> shift}
     expected["bucket"] = a * b % 1000
     check_against(expected, nodes, signed | {"s": shift}, buckets=1000)
+
+
+def test_gathering_short_rows_and_padding_twice():
+    nodes = """
+        boxes = Gather(table, at)  next = Add(x, one)  framed = Pad(next, pads, one)  floor = Max(framed, one)
+        flags = Greater(x, one)  framed_flags = Pad(flags, pads, yes)
+    """
+    inputs = {"table": integers(500, 4), "at": integers(64, low=0, high=500), "x": integers(36, 20, low=0, high=9)}
+    check_on_htp(nodes, inputs, "boxes framed floor framed_flags", one=np.int32(1), yes=True, pads=[0, 0, 2, 1])
+
+
+def test_a_mask_times_itself():
+    nodes = "rows = Reshape(mask, across)  columns = Reshape(mask, down)  y = Mul(rows, columns)"
+    check_on_htp(nodes, {"mask": integers(3, 8, low=0, high=2)}, across=[3, 1, 1, 8], down=[3, 1, 8, 1])
