@@ -10,8 +10,10 @@ from qnnconv.graph import functions as fn
 from qnnconv.graph.integers import floor_mod
 from qnnconv.graph.types import BOOL, FLOAT32
 
+_BINARY = ("Add", "Sub", "Mul", "Div", "Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", "And", "Or", "Xor")
 
-@register("Add", "Sub", "Mul", "Div", "Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", "And", "Or", "Xor")
+
+@register(*_BINARY)
 @register("Not", "Abs", "Neg", "Sign", "Floor", "Ceil", "Round", "Exp", "Log", "Sqrt", "Sin", "Cos", "Atan", "Erf")
 @register("Where", "IsNaN", "Relu", "Sigmoid", "Tanh", "HardSwish", "Softplus", "Log1p", "Expm1")
 class OneToOneBuilder(OpBuilder):
@@ -23,7 +25,10 @@ class OneToOneBuilder(OpBuilder):
     }
 
     def build(self, x: Tensor, *others: Tensor) -> Tensor:
-        return x.apply(self.RENAMED.get(self.node.op_type, self.node.op_type), *others)
+        op = self.node.op_type
+        count = 3 if op == "Where" else 2 if op in _BINARY else 1
+        self.require(1 + len(others) == count, f"the node is not valid: it has {1 + len(others)} inputs, not {count}")
+        return x.apply(self.RENAMED.get(op, op), *others)
 
 
 @register("Max", "Min", "Sum")

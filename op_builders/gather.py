@@ -11,6 +11,8 @@ from qnnconv.graph.ops.definition import resized
 
 def from_start(indices: Tensor, size: Operand) -> Tensor:
     """Negative indices count from the end in ONNX, and abort the run on the HTP."""
+    if indices.dtype.kind not in "iu":
+        raise Refusal(f"the node is not valid: its indices are {indices.dtype}")
     wrapped = fn.where(indices < 0, indices + size, indices)
     if wrapped.is_constant and ((wrapped < 0) | (wrapped >= size)).value.any():
         raise Refusal("one of its constant indices is out of range")

@@ -19,7 +19,8 @@ floats = Rules()
 @floats("Exp", "Log", "Atan")
 def keep_within_domain(y: Tensor) -> Tensor | None:
     """Exp is NaN below -88 and above 11.09, Log makes -7.6 of zero, and Atan is NaN near fp16's end."""
-    if y.op != "Atan" and all(x.op == "Snap" for x in (*y.inputs, *y.readers)):
+    widest = {"Exp": 16, "Log": 8}.get(y.op, 0)
+    if all(x.op == "Snap" and x.params["encoding"].bits <= widest for x in (*y.inputs, *y.readers)):
         return None  # it runs on integer codes
     x, (low, high) = y.inputs[0], _DOMAINS[y.op]
     if x.op == "Clip" and low <= x.params["min_value"] and x.params["max_value"] <= high:
