@@ -16,7 +16,7 @@ from qnnconv.graph import functions as fn
 from qnnconv.graph.ops.definition import resized
 from qnnconv.graph.ops.indexing import SCATTER_SET
 
-# With other windows the HTP's PoolAvg2d gives noise, crashes, or is hundreds of times slower than a convolution.
+# With other windows, or one row, the HTP's PoolAvg2d gives noise, crashes, or is far slower than a convolution.
 SOUND_AVERAGE_POOLS = (
     Window((2, 2), (2, 2), ((0, 0), (0, 0)), (1, 1)),
     Window((3, 3), (1, 1), ((1, 1), (1, 1)), (1, 1)),
@@ -123,7 +123,7 @@ class AveragePoolBuilder(PoolBuilder):
         return sweep.step < sweep.taps or sweep.taps <= LARGEST_SLID_BLOCK
 
     def slide(self, pixels: Tensor, window: Window) -> Tensor:
-        if window in SOUND_AVERAGE_POOLS:
+        if window in SOUND_AVERAGE_POOLS and min(pixels.shape[1:3]) > 1:
             return _native("PoolAvg2d", pixels, window)
         channels = pixels.shape[-1]
         filters = fn.full(pixels, (*window.size, 1, channels), 1 / math.prod(window.size))

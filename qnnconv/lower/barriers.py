@@ -27,7 +27,9 @@ def keep_wide_padding_apart(conv: Tensor) -> Tensor | None:
     """
     x, w, bias = conv.inputs
     pads, source = conv.params["pad_amount"], x.inputs[0] if x.op == "Pad" else x
-    totals = np.add(pads, x.params["pad_amount"][1:-1] if x.op == "Pad" else 0)
+    parts = x.inputs if x.op == "Concat" and x.params["axis"] == x.rank - 1 else [x]
+    earlier = [part.params["pad_amount"][1:-1] for part in parts if part.op == "Pad"]
+    totals = np.add(pads, np.max(earlier, 0) if earlier else 0)
     reaches = np.multiply(np.subtract(w.shape[:-2], 1), conv.params["dilation"])
     height, width = source.shape[-3:-1]
     folded = height == 1 and width % FOLDED_ROWS == 0 and totals[-1].all()
@@ -49,17 +51,22 @@ def keep_crop_apart(y: Tensor) -> Tensor | None:
 
 @rules("Conv2d", "Conv3d", "PoolMax2d", "PoolAvg2d", "Pad")
 def keep_unlike_paddings_apart(y: Tensor) -> Tensor | None:
-    """A Pad is merged with the next op's own padding, whatever the two fill with."""
+    """A Pad is merged with the next op's own padding, which is only right if both fill with zeros."""
     x, *weights = y.inputs
-    fill = None if y.op == "PoolMax2d" else y.params.get("pad_constant_value", 0)
-    if (
-        x.op == "Pad"
-        and x.is_float
-        and any(map(any, y.params["pad_amount"]))
-        and x.params["pad_constant_value"] != fill
-    ):
-        return y.with_inputs(barrier(x), *weights)
-    return None
+    if not (x.op == "Pad" and x.is_float and any(map(any, y.params["pad_amount"]))):
+        return None
+    unlike = y.op == "PoolMax2d" or any(each.params.get("pad_constant_value") for each in (x, y))
+    return y.with_inputs(barrier(x), *weights) if unlike else None
+
+
+@rules("Reshape")
+def keep_reshape_from_signal(y: Tensor) -> Tensor | None:
+    """A padded convolution over one row or column is computed in the shape that its result is then given."""
+    conv = y.inputs[0]
+    if conv.op != "Conv2d" or 1 not in conv.shape[1:3] or not any(map(any, conv.params["pad_amount"])):
+        return None
+    rearranged = y.shape[-1:] == conv.shape[-1:] and y.shape[-2:] != conv.shape[-2:]
+    return barrier(conv).reshape(y.shape) if rearranged else None
 
 
 @rules(Kind.REDUCTION)

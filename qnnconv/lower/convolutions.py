@@ -13,14 +13,13 @@ rules = Rules(barriers.rules)
 
 
 @rules("Conv2d")
-def lay_column_as_row(conv: Tensor) -> Tensor | None:
-    """A result that is one pixel wide is miscomputed if a Reshape then makes a row of it."""
-    (x, w, bias), (_, height, width, _) = conv.inputs, conv.shape
-    if width > 1 or height == 1 or w.shape[:2] == (1, 1):
+def drop_rows_of_padding(conv: Tensor) -> Tensor | None:
+    """Over an image of one row, a taller window is miscomputed. Only one of its rows meets the image."""
+    (x, w, bias), ((above, _), sides) = conv.inputs, conv.params["pad_amount"]
+    tap, between_taps = divmod(above, conv.params["dilation"][0])
+    if not x.shape[1] == conv.shape[1] == 1 < w.shape[0] or between_taps or tap >= w.shape[0]:
         return None
-    row = x.reshape((x.shape[0], 1, -1, x.shape[3])) if x.shape[2] == 1 else x.transpose((0, 2, 1, 3))
-    swapped = {key: conv.params[key][::-1] for key in ("stride", "dilation", "pad_amount")}
-    return conv.with_inputs(row, w.transpose((1, 0, 2, 3)), bias, **swapped).reshape(conv.shape)
+    return conv.with_inputs(x, fn.slice_axis(w, 0, tap, tap + 1), bias, pad_amount=((0, 0), sides))
 
 
 @rules("Conv2d")

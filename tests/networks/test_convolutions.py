@@ -47,6 +47,7 @@ def test_conv_forms_that_the_htp_rejects_or_miscomputes():
         conv((2, 35, 19, 20), (35, 1, 11, 11), group=35, strides=[2, 2]),
         conv((1, 16, 32, 1), (16, 16, 5, 1), pads=[2, 0, 2, 0]),
         conv((2, 1, 30, 12), (8, 1, 3, 12)),
+        conv((1, 24, 1, 16), (16, 24, 5, 5), pads=[2] * 4),
         conv((1, 1, 13, 20), (1, 1, 5, 5), pads=[6, 6, 0, 0]),
         conv((2, 2, 19, 14), (2, 1, 3, 5), group=2, strides=[1, 2], dilations=[3, 3], pads=[4, 2, 1, 0]),
         conv((2, 6, 6, 4, 5), (4, 3, 3, 3, 3), group=2, dilations=[2, 2, 2], pads=[1, 4, 0, 0, 1, 1], run_time=True),

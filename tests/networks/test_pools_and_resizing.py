@@ -12,6 +12,7 @@ WINDOWS = [
     ((2, 3, 23, 4), {"kernel_shape": [2, 2]}),
     ((1, 40, 16, 36), {"kernel_shape": [2, 2], "strides": [2, 2], "pads": [1] * 4}),
     ((1, 5, 9, 12), {"kernel_shape": [2, 2], "strides": [2, 2]}),
+    ((1, 64, 1, 32), {"kernel_shape": [3, 3], "pads": [1] * 4}),
     ((1, 16, 67, 30), {"kernel_shape": [3, 3], "pads": [1] * 4}),
     ((1, 3, 10, 11), {"kernel_shape": [3, 4], "strides": [2, 3], "pads": [1, 0, 1, 1], "ceil_mode": 1}),
     ((1, 3, 9, 9), {"kernel_shape": [2, 3], "strides": [2, 2], "auto_pad": "SAME_LOWER"}),
