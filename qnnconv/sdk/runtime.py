@@ -17,6 +17,7 @@ from qnnconv.sdk.compiler import version_of
 from qnnconv.sdk.datatypes import numpy_type
 from qnnconv.sdk.locate import find_sdk
 from qnnconv.sdk.process import SdkProcess
+from qnnconv.sdk.twins import ON_EMULATOR, find_twin, twin_path
 
 HTP_BACKEND = 6
 
@@ -60,7 +61,7 @@ class Session:
         self._buffers: Buffers | None = None  # there while the graphs are loaded
         self._child_is_used = False
         try:
-            found = self._open()
+            found = self._open(self._path)
         except SdkError as error:
             self.close()
             problem = "is damaged, or not a QNN context binary that this SDK reads"
@@ -107,11 +108,11 @@ class Session:
             self._buffers = buffers
             return {port.name: buffers.array("outputs", port).copy() for port in info.outputs}
 
-    def _open(self) -> Any:
+    def _open(self, path: Path) -> Any:
         self._resources.close()
         self._process = self._resources.enter_context(SdkProcess(self._sdk, self._verbose, backend=None))
         library = str(self._sdk.library("QnnSystem"))
-        return self._process.call("open_binary", system_library=library, path=str(self._path))
+        return self._process.call("open_binary", system_library=library, path=str(path))
 
     def _load(self) -> Buffers:
         if not self._release.alive:
@@ -120,14 +121,20 @@ class Session:
             raise QnnconvError(f"{self._path} is for QNN backend {self._backend}, not for the HTP")
         if self._buffers is not None:
             return self._buffers
-        if self._child_is_used:
-            self._open()
+        twin = find_twin(self._path) if ON_EMULATOR and len(self.info.graphs) > 1 else None
+        if twin or self._child_is_used:
+            self._open(twin or self._path)
         self._child_is_used = True
         self._process.open_backend("QnnHtp")
         try:
             self._process.call("load_binary")
         except SdkError as error:
             needs = f"it is damaged, or this SDK is older than the {self.info.sdk_version} that built it"
+            if ON_EMULATOR and len(self.info.graphs) > 1 and not twin:
+                needs += (
+                    ", or its graphs share weights, which the emulator cannot load. "
+                    f"That takes the {twin_path(self._path).name} that is written beside it without --no-emulator"
+                )
             raise SdkError(f"{self._path} does not load ({error}): {needs}") from None
         ports = [("inputs", port) for graph in self.info.graphs for port in graph.inputs]
         ports += [("outputs", port) for graph in self.info.graphs for port in graph.outputs]

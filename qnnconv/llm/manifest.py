@@ -1,0 +1,70 @@
+"""manifest.json: what a bundle holds, and how to drive it."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from qnnconv.errors import QnnconvError
+from qnnconv.llm.export import read_json
+from qnnconv.report.plain import as_plain, from_plain
+from qnnconv.sdk.compiler import Estimate
+
+MANIFEST, TOKENIZER = "manifest.json", "tokenizer.json"
+FORMAT, VERSION = "qnnconv-llm", 1
+
+
+@dataclass
+class Part:
+    """A binary with a prefill and a decode graph. The parts run in order."""
+
+    file: str
+    layers: list[int]
+    size_bytes: int
+    estimates: dict[str, Estimate | None]  # by graph
+
+
+@dataclass
+class Manifest:
+    soc: str
+    sdk_version: str
+    precision: str
+    context: int
+    chunk: int
+    parts: list[Part]
+    tables: dict[str, str]  # each input that the host looks up, with its .npy file
+    stop_tokens: list[int]
+    chat_template: str | None
+    special_tokens: dict[str, str]  # for the template
+    source: str  # the ONNX model, from the bundle's folder; only decoding on the CPU reads it
+    source_bytes: int
+    notes: list[str]
+
+    @property
+    def files(self) -> list[str]:
+        return [TOKENIZER, *self.tables.values(), *(part.file for part in self.parts)]
+
+    def estimated_seconds(self, graph: str) -> float | None:
+        """For one run of that graph in every part. None where the SDK has no estimator for the chip."""
+        estimates = [part.estimates[graph] for part in self.parts]
+        return sum(each.microseconds for each in estimates if each) / 1e6 if all(estimates) else None
+
+    def write(self, path: Path) -> None:
+        path.write_text(json.dumps({"format": FORMAT, "version": VERSION, **as_plain(self)}, indent=1) + "\n")
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    content = read_json(path) if path.is_file() else {}
+    if content.pop("format", None) != FORMAT:
+        raise QnnconvError(f"{folder} is not a bundle: it has no {MANIFEST} that `qnnconv llm` wrote")
+    if (version := content.pop("version", None)) != VERSION:
+        raise QnnconvError(f"{path} has version {version}, but this qnnconv reads version {VERSION}. Convert again")
+    try:
+        manifest: Manifest = from_plain(Manifest, content)
+        if not (manifest.parts and all(type(n) is int and n > 1 for n in (manifest.context, manifest.chunk))):
+            raise ValueError("it needs parts, a context and a chunk")
+        if strays := [name for name in manifest.files if Path(name).name != name]:
+            raise ValueError(f"{strays[0]!r} is outside the bundle")
+    except (TypeError, KeyError, ValueError, AttributeError) as error:
+        raise QnnconvError(f"{path} is damaged: {error}") from None
+    return manifest

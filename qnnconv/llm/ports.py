@@ -1,0 +1,40 @@
+"""The names and layouts at the edge of a bundle's graphs, and the inputs that the host computes for each step."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from qnnconv.graph import Array
+
+PREFILL, DECODE = "prefill", "decode"
+TOKENS, EMBEDDING, MASK, LAST, FINAL, LOGITS = "tokens", "embedding", "mask", "last", "final", "logits"
+PAST = "past_"  # before an output's name, it names the input that the output is appended to
+
+
+def cache_name(layer: int, kind: str) -> str:
+    return f"{kind}_{layer}"
+
+
+def position_name(index: int) -> str:
+    return f"position_{index}"
+
+
+def by_token(name: str, cache: Array) -> Array:
+    """A view of keys or values as [1, heads, tokens, head size]. Keys are stored transposed, as the HTP reads them."""
+    return cache.mT if name.removeprefix(PAST).startswith("key") else cache
+
+
+def append(name: str, cache: Array, new: Array, start: int, count: int) -> None:
+    by_token(name, cache)[:, :, start : start + count] = by_token(name, new)[:, :, :count]
+
+
+def step_inputs(
+    tables: Mapping[str, Array], tokens: Sequence[int], start: int, width: int, context: int
+) -> dict[str, Array]:
+    """For tokens that follow `start` others. The last is repeated up to `width`; no real token sees the repeats."""
+    rows = np.arange(width).clip(max=len(tokens) - 1)
+    ids = np.asarray(tokens, np.int32)[rows]
+    mask = np.zeros((width, context + width), bool)
+    mask[:, :start], mask[:, context:] = True, np.tri(width, dtype=bool)
+    looked_up = {name: table[ids if name == EMBEDDING else start + rows] for name, table in tables.items()}
+    return looked_up | {TOKENS: ids, MASK: mask, LAST: rows[-1:].astype(np.int32)}

@@ -1,0 +1,27 @@
+import functools
+import tarfile
+from pathlib import Path
+
+import pytest
+
+import qnnconv
+
+
+@pytest.fixture(scope="session")
+def exports(tmp_path_factory):
+    """Tiny random decoders from the two real exporters. models/tiny_decoders.py makes them."""
+    folder = tmp_path_factory.mktemp("exports")
+    with tarfile.open(Path(__file__).with_name("exports.tar.xz")) as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def bundle(exports, tmp_path_factory):
+    @functools.cache
+    def convert(name, **options):
+        folder = tmp_path_factory.mktemp("bundle")
+        qnnconv.convert_llm(exports / name, folder, context=64, chunk=16, **options)
+        return folder
+
+    return convert
