@@ -30,7 +30,13 @@ def compile_model(model: Model, options: Options, process: SdkProcess, binary: P
 def compile_keeping_graph(model: Model, options: Options, process: SdkProcess, binary: Path) -> tuple[Result, Graph]:
     """Also gives the lowered graph that the binary was built from."""
     quantizer, choices = pipeline.quantizer_for(model, options), pipeline.saved_choices(options)
+    notes = []
+    if quantizer and options.precision == "auto":
+        from qnnconv.auto_precision import choose_precision
+
+        options, *notes = choose_precision(quantizer, options)
     graph = pipeline.simplified(quantizer.model if quantizer else model, options)
+    graph.notes += notes
     if quantizer or options.tune:
         pipeline.mend(graph, options)
         if options.tune:
@@ -47,7 +53,7 @@ def compile_keeping_graph(model: Model, options: Options, process: SdkProcess, b
 
         dump_graph(graph, options.dump_graph)
     if quantizer:
-        result.snr_db = quantizer.confirm(binary)
+        result.snr_db = quantizer.confirm(binary, result.notes)
     elif options.verify:
         from qnnconv.accuracy.verify import verify
 

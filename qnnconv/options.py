@@ -31,9 +31,9 @@ class Options:
     constants: Mapping[str, "ArrayLike"] = field(default_factory=dict)
     outputs: Sequence[str] = ()
 
-    precision: str = "fp16"
+    precision: Literal["fp16", "w8a8", "w8a16", "w4a16", "w8f16", "auto"] = "fp16"
     calibration: "Arrays | Sequence[Mapping[str, Array]] | None" = None
-    calibration_method: str = "auto"
+    calibration_method: Literal["auto", "minmax", "percentile", "mse"] = "auto"
     encodings: PathLike | None = None
     save_encodings: PathLike | None = None
     rounding: Literal["even", "up", "away"] = "even"

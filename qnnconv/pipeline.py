@@ -60,6 +60,10 @@ def mend(graph: Graph, options: Options) -> bool:
     return refined or findings is not None
 
 
+def speed_up(graph: Graph, options: Options, choices: Choices) -> None:
+    optimise(graph, choices, integer=not _stays_float(graph, options))
+
+
 def finish(
     graph: Graph,
     options: Options,
@@ -67,7 +71,7 @@ def finish(
     quantizer: "Quantizer | None" = None,
     before_lowering: Callable[[Graph], None] = lambda graph: None,
 ) -> None:
-    optimise(graph, choices, integer=not _stays_float(graph, options))
+    speed_up(graph, options, choices)
     if quantizer:
         quantizer.quantize(graph)
     before_lowering(graph)
@@ -104,5 +108,5 @@ def _later_obstacles(rest: Graph, options: Options) -> list[Obstacle]:
 
 
 def _stays_float(graph: Graph, options: Options) -> bool:
-    activations_quantized = options.quantizes and options.precision != "w8f16"
+    activations_quantized = options.precision not in ("fp16", "w8f16")
     return not activations_quantized and not any(tensor.op == "Snap" for tensor in graph.order())

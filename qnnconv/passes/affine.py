@@ -60,7 +60,7 @@ def fold_into_consumer(conv: Tensor) -> Tensor | None:
     x, constant = step.inputs
     if not (x.shape == step.shape and _is_per_channel(constant, x) and _is_moderate(constant, step.op)):
         return None
-    weighted = w * _by_filter(constant, conv)
+    weighted = w * by_filter(constant, conv)
     if step.op == "Mul":
         return conv.with_inputs(x, weighted, bias)
     if np.any(pads := conv.params["pad_amount"]):  # padding with minus the offset still adds nothing, and is free
@@ -135,7 +135,7 @@ def _can_take(conv: Tensor, step: Tensor) -> bool:
     )
 
 
-def _by_filter(per_input: Tensor, conv: Tensor) -> Tensor:
+def by_filter(per_input: Tensor, conv: Tensor) -> Tensor:
     """A value for each input channel, arranged to broadcast against the weights."""
     group, (inputs, outputs) = conv.params["group"], conv.inputs[1].shape[-2:]
     if per_input.size == 1 or group == 1:

@@ -1,0 +1,37 @@
+"""Trying ways of quantizing a graph in numpy, which is far quicker than the emulator."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from qnnconv.graph import Array, Graph, Tensor
+from qnnconv.graph.cost import macs
+from qnnconv.graph.interpret import interpret
+from qnnconv.quantize.placement import Precision, assign
+from qnnconv.quantize.ranges import Statistics
+
+MOST_SAMPLES = 4
+MACS_PER_TRIAL = 20e9
+
+
+class Simulation:
+    def __init__(self, graph: Graph, seen: Mapping[Tensor, Statistics], samples: Sequence[Mapping[str, Array]]) -> None:
+        self.graph, self.seen = graph, seen
+        count = int(np.clip(MACS_PER_TRIAL // (sum(map(macs, graph.order())) + 1), 1, min(MOST_SAMPLES, len(samples))))
+        self._samples = [samples[index * len(samples) // count] for index in range(count)]
+        self._exact = [interpret(graph, sample) for sample in self._samples]
+
+    def noise(self, precision_of: Callable[[Tensor], Precision], method: str, correct_biases: bool) -> float:
+        """The worst output's noise, as a share of its signal's power."""
+        trial, twins = self.graph.copy()
+        originals = {twin: tensor for tensor, twin in twins.items()}
+        seen = {twins[x]: statistics for x, statistics in self.seen.items() if x in twins}
+        assign(trial, seen, lambda twin: precision_of(originals[twin]), method, correct_biases)
+        results = [interpret(trial, sample) for sample in self._samples]
+        shares = [0.0]
+        for name in (str(y.name) for y in trial.outputs if y.is_float):
+            want, got = (
+                np.nan_to_num([each[name] for each in runs]).astype(np.float64) for runs in (self._exact, results)
+            )
+            shares.append(float(np.square(got - want).sum() / (np.square(want).sum() + 1e-30)))
+        return max(shares)
