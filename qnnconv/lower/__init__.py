@@ -45,7 +45,8 @@ def lower(graph: Graph, soc: Soc) -> None:
     prepare_edges(graph)
     rewrite(graph, _FORMS)
     rewrite(graph, Rules(quirks.floats, quirks.integers(bounds)), once=True)
-    rewrite(graph, Rules(_FORMS, ranks.rules, movement.merges))
+    # Ranks come first: a barrier above rank 4 would be wrapped in Reshapes, and then be added again without end.
+    rewrite(graph, Rules(ranks.rules, _FORMS, movement.merges))
     quantized.assign_codes(graph, soc)
     assign_storage(graph)
     refuse_rank_5_integers(graph)

@@ -40,3 +40,9 @@ def test_rank_six(dtype):
 def test_scalars():
     nodes = "one = Gather(x, at)  y = Mul(one, s)  row = Gather<axis=1>(m, at)"
     check_on_htp(nodes, {"x": normal(5), "at": 3, "s": 2.5, "m": normal(2, 5)}, "y row")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_an_outer_product_at_rank_five(dtype):
+    nodes = "rows = Reshape(x, across)  columns = Reshape(x, down)  y = Mul(rows, columns)"
+    check_on_htp(nodes, {"x": (normal(6, 8) * 4).astype(dtype)}, across=[2, 3, 1, 1, 8], down=[2, 3, 1, 8, 1])
