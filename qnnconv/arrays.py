@@ -62,7 +62,7 @@ def _fit(port: Port, array: Array) -> Array:
     if not same_kind or not (array.shape == port.shape or reshaped_at_edge):
         raise QnnconvError(f"the input needed is {port}, but the one given is {array.dtype}{list(array.shape)}")
     if port.dtype.kind in "iu" and array.size:
-        limits = np.iinfo(port.dtype if port.dtype.itemsize < 4 else np.int32)
+        limits = np.iinfo(port.dtype if port.dtype.itemsize <= 4 else np.int32)
         if array.min() < limits.min or array.max() > limits.max:
             found = f"{array.min()} to {array.max()}"
             raise QnnconvError(f"input {port} holds {found}, but the HTP takes only {limits.min} to {limits.max}")

@@ -69,11 +69,15 @@ def rescale(
         elif y.op == "CastOut":
             if wide_outputs and y.dtype == FLOAT32 and FP16_MAX < operands[0].peak <= WIDEST_OUTPUT:
                 graph.replace(y.inputs[0], _whole_numbers(operands[0]).cast(FLOAT32), [y])
-        elif not (exponent or any(x.exponent for x in operands)) or (made := _rebuilt(y, operands, exponent)) is None:
-            held[y] = Held(y, 0, peak)
         else:
+            readers = list(y.readers)
+            made = _rebuilt(y, operands, exponent) if exponent or any(x.exponent for x in operands) else None
+            if made is None or made.tensor is y:
+                held[y] = Held(y, 0, peak)
+                continue
             kept = Held(made.at(exponent), exponent, peak) if y.is_float else made
-            graph.replace(y, true := kept.at(0))
+            if (true := kept.at(0)) is not y:
+                graph.replace(y, true, readers)
             held[true] = kept
     graph.origin = None
     graph.prune()

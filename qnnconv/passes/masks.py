@@ -103,7 +103,7 @@ def _nan_tests(p: Tensor) -> list[Tensor]:
 def _rewrite_softmax(softmax: Tensor, cases: Cases) -> None:
     graph, terms = softmax.graph, list(dict.fromkeys(term for case in cases for term in case.terms))
     levels = sorted({case.level for case in cases}, reverse=True)
-    if not terms or levels == [0] or levels[0] == math.inf:
+    if not terms or levels[0] == math.inf:
         return
     # Only the elements at a row's highest level count. Depth is the place of an element's level in `levels`.
     ranked = [(levels.index(case.level), flags) for case, flags in cases.items() if case.level != levels[0]]

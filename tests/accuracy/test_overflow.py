@@ -1,12 +1,14 @@
 import numpy as np
 import pytest
 from accuracy.together import together
-from support import as_arrays, cpu_values, make_model, normal, rewritten
+from support import as_arrays, assert_close, cpu_values, make_model, normal, rewritten
 
 import qnnconv
 from qnnconv.accuracy.bounds import stays_within_fp16
 from qnnconv.accuracy.overflow import find_overflow
+from qnnconv.accuracy.rescaling import rescale
 from qnnconv.accuracy.snr import snr_db
+from qnnconv.graph.interpret import interpret
 from qnnconv.options import Options
 from qnnconv.passes import simplify
 
@@ -121,3 +123,15 @@ def test_given_index_out_of_range_is_named():
     graph = simplified("a = Gather(big, ids); y = MatMul(a, big)", {"ids": np.arange(3)})
     with pytest.raises(qnnconv.QnnconvError, match="index 99 is out of bounds"):
         find_overflow(graph, Options(inputs={"ids": np.array([0, 1, 99])}))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_any_choice_of_exponents_keeps_the_values(seed):
+    nodes = """a = MatMul(x, w); b = Add(a, one); c = Mul(b, four); d = Clip(c, zero, four); e = Gelu(c); f = Max(d, e)
+        g = Add(f, one); h = Sqrt(g); i = Div(c, h); j = Tanh(i); k = Log(g); l = Less(j, k); m = Where(l, i, one)
+        n = Softmax(m); o = Exp(n); z = Sub(o, b)"""
+    graph, rng = simplified(nodes + NORM), np.random.default_rng(seed)
+    expected = interpret(graph, X)
+    floats = [x for x in graph.order() if x.is_float and x.name is None]
+    rescale(graph, {}, {x: int(rng.choice([-2, 2, 4])) for x in floats if rng.random() < 0.5})
+    assert_close(interpret(graph, X), expected, 1e-5)
