@@ -6,7 +6,6 @@ from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
 from qnnconv.graph.ops import Kind
 from qnnconv.graph.rewrite import Rules
-from qnnconv.graph.types import FP16_MAX
 
 CHANNEL_BLOCK = 32
 FOLDED_ROWS = 8
@@ -16,7 +15,7 @@ rules = Rules()
 
 def barrier(x: Tensor) -> Tensor:
     """The same floats, from an op that the compiler does not see through."""
-    return x.apply("Max", -FP16_MAX)
+    return x.apply("Max", x)
 
 
 @rules("Conv2d", "Conv3d")

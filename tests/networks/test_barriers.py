@@ -1,7 +1,8 @@
 """Pairs of ops that the HTP's compiler joins wrongly when nothing stands between them."""
 
+import numpy as np
 import pytest
-from support import check_on_htp, normal
+from support import assert_close, check_on_htp, cpu_values, htp_values, make_model, normal
 
 IMAGE = {"x": normal(1, 32, 16, 20)}
 
@@ -50,3 +51,13 @@ def test_paddings_with_different_fills():
 def test_a_short_factor_for_each_image():
     feeds = {"x": normal(3, 2, 2, 6), "a": normal(3, 1, 2, 6), "b": normal(3, 1, 1, 6)}
     check_on_htp("s = Tanh(a) t = Tanh(b) p = Mul(s, t) q = Add(x, p) y = Softmax(q)", feeds)
+
+
+def test_a_barrier_keeps_quantized_values():
+    nodes = """
+        q = QuantizeLinear(x, step, zero) d = DequantizeLinear(q, step, zero) w = DequantizeLinear(codes, fine)
+        c = Conv <pads=[3, 3]> (d, w) r = QuantizeLinear(c, step, zero) y = DequantizeLinear(r, step, zero)
+    """
+    feeds, codes = {"x": normal(1, 8, 16)}, np.int8(normal(8, 8, 7, scale=30))
+    model = make_model(nodes, feeds, step=0.03, fine=0.004, zero=np.uint8(128), codes=codes)
+    assert_close(htp_values(model, feeds, soc="QCS6490"), cpu_values(model, feeds))
