@@ -9,16 +9,20 @@ if TYPE_CHECKING:
     from qnnconv.api import check, compare, convert, inspect, ops, run, socs
     from qnnconv.errors import Obstacle, QnnconvError, SdkError, UnsupportedModel, UsageError
     from qnnconv.jobs.running import batch
+    from qnnconv.llm.bundle import convert_llm
+    from qnnconv.llm.generator import Generator
     from qnnconv.result import Result
     from qnnconv.sdk.runtime import Session
+    from qnnconv.several import Variant, combine
 
 __all__ = [
-    "Obstacle", "QnnconvError", "Result", "SdkError", "Session", "UnsupportedModel", "UsageError", "__version__",
-    "batch", "check", "compare", "convert", "inspect", "ops", "run", "socs",
+    "Generator", "Obstacle", "QnnconvError", "Result", "SdkError", "Session", "UnsupportedModel", "UsageError",
+    "Variant", "__version__",
+    "batch", "check", "combine", "compare", "convert", "convert_llm", "inspect", "ops", "run", "socs",
 ]  # fmt: skip
 
 # Searched in order on first use, so that importing the package costs nothing.
-_HOMES = ("errors", "api", "result", "sdk.runtime", "jobs.running")
+_HOMES = ("errors", "api", "result", "sdk.runtime", "jobs.running", "several", "llm.generator", "llm.bundle")
 
 
 def __getattr__(name: str) -> Any:

@@ -75,15 +75,15 @@ class Options:
 
 
 P = ParamSpec("P")
+M = TypeVar("M")
 R = TypeVar("R")
+T = TypeVar("T")
 
 
-def with_keywords(
-    function: Callable[[ModelSource, Options], R], options: Callable[P, Options]
-) -> Callable[Concatenate[ModelSource, P], R]:
+def with_keywords(function: Callable[[M, T], R], options: Callable[P, T]) -> Callable[Concatenate[M, P], R]:
     """Turn f(model, options) into f(model, **options), keeping the keywords' types for editors and type checkers."""
 
-    def call(model: ModelSource, /, *args: P.args, **keywords: P.kwargs) -> R:
+    def call(model: M, /, *args: P.args, **keywords: P.kwargs) -> R:
         return function(model, options(*args, **keywords))
 
     call.__doc__ = function.__doc__

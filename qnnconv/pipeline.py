@@ -42,11 +42,15 @@ def simplified(model: Model, options: Options) -> Graph:
         graph = translate(model, options)
     except PartlyTranslated as error:
         raise UnsupportedModel([*error.obstacles, *_later_obstacles(error.rest, options)]) from None
+    simplify_for(graph, options)
+    return graph
+
+
+def simplify_for(graph: Graph, options: Options) -> None:
     keep_whole_numbers(graph)
     simplify(graph)
     if _stays_float(graph, options):
         unfuse_where_cheap(graph)
-    return graph
 
 
 def mend(graph: Graph, options: Options) -> bool:

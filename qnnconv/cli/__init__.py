@@ -17,7 +17,7 @@ from qnnconv.version import __version__
 # Each command's module. A module imports what is slow only when its command runs.
 _MODULES = {
     "convert": "convert", "check": "convert", "run": "binaries", "inspect": "binaries", "socs": "lists", "ops": "lists",
-    "compare": "compare", "batch": "batch", "hub": "hub",
+    "compare": "compare", "batch": "batch", "hub": "hub", "combine": "several", "llm": "llm", "generate": "llm",
 }  # fmt: skip
 
 

@@ -67,7 +67,7 @@ class Graph:
         tensor = self._create("Constant", (), {}, shape, dtype)
         tensor.content = lambda: np.asarray(load()).astype(working_type(dtype), copy=False)
         if tensor.size <= SMALL_CONSTANT:
-            tensor.content = tensor.value
+            tensor.content = tensor.value.copy()  # a view would keep a large array, or its mapped file, open
         return tensor
 
     def emit(self, op: str, *operands: Operand, **params: Any) -> Tensor:

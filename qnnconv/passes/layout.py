@@ -15,6 +15,7 @@ from qnnconv.passes.movement import cancel_transposes, spans, transposed
 PER_AXIS_PARAMS = {"ranges": (0, 1, 1), "pad_amount": (0, 0), "multiples": 1}  # with the entry for a unit axis
 CHANNELS_FIRST = ((0, 3, 1, 2), (0, 4, 1, 2, 3))
 
+MOST_LEADS = 3  # inputs whose layout is tried; a Concat may have thousands
 MOVABLE = (Kind.ELEMENTWISE, Kind.ROWWISE, Kind.REDUCTION, "Slice", "Concat", "Pad", "Tile")
 
 rules, past_transposes = Rules(), Rules()
@@ -29,7 +30,8 @@ def move_ahead_of_transpose(y: Tensor) -> Tensor | None:
 @rules(*MOVABLE)
 def move_ahead_of_layout_change(y: Tensor) -> Tensor:
     """Follows the input that came from a convolution, if one did."""
-    for x in sorted(_data(y), key=lambda x: x.params.get("perm") not in CHANNELS_FIRST):
+    changed = [x for x in _data(y) if x.op in ("Transpose", "Reshape")]
+    for x in sorted(changed, key=lambda x: x.params.get("perm") not in CHANNELS_FIRST)[:MOST_LEADS]:
         if (moved := _ahead_of(y, x)) is not y:
             return moved
     return y

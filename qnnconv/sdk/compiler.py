@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import IO, NamedTuple
 
 from qnnconv.chips import Soc
-from qnnconv.errors import SdkError, UnsupportedModel
+from qnnconv.errors import QnnconvError, SdkError, UnsupportedModel
 from qnnconv.graph import Graph, Tensor
 from qnnconv.graph.names import NamePool
 from qnnconv.graph.rewrite import obstacle_at
@@ -15,6 +15,7 @@ from qnnconv.sdk.nodes import describe_node, spare_outputs
 from qnnconv.sdk.process import SdkProcess
 from qnnconv.sdk.tensors import constant_bytes, describe_tensor
 
+MOST_BINARY_BYTES = 3_750_000_000  # what one of the HTP's 32-bit protection domains can map
 _CPU_CURE = "Keep it on the CPU with --cpu-nodes"
 
 
@@ -48,6 +49,7 @@ class Compiler:
         process.tell("open_context", soc_model=soc.model, share_weights=share_weights)
 
     def submit(self, graph: Graph, settings: Settings | None = None) -> None:
+        _require_loadable(_weight_bytes(graph))  # before the time and the memory that compiling it would take
         settings = settings or Settings()
         arguments = settings._replace(level=settings.level or best_level(graph))._asdict()
         self.process.tell("context.begin_graph", name=graph.name, **arguments)
@@ -62,6 +64,7 @@ class Compiler:
     def save(self, file: IO[bytes]) -> None:
         """Write the binary to an empty file on disk."""
         size = self.process.call("context.binary_size")
+        _require_loadable(size)
         if hasattr(os, "posix_fallocate"):  # a full disk is then an error here, and not a crash in the child
             os.posix_fallocate(file.fileno(), 0, size)
         file.truncate(size)
@@ -69,6 +72,19 @@ class Compiler:
 
     def sdk_version(self) -> str:
         return version_of(self.process.call("build_id"))
+
+
+def _weight_bytes(graph: Graph) -> int:
+    constants = (tensor for tensor in graph.order() if tensor.is_constant)
+    return sum(x.size * (x.encoding.bits if x.encoding else 8 * x.dtype.itemsize) // 8 for x in constants)
+
+
+def _require_loadable(size: int) -> None:
+    if size > MOST_BINARY_BYTES:
+        raise QnnconvError(
+            f"the binary would take {size / 1e9:.2f} GB, and a device loads at most {MOST_BINARY_BYTES / 1e9:g} GB. "
+            "Quantize it with --precision, cut it with --outputs, or for a language model use `qnnconv llm`"
+        )
 
 
 def version_of(build_id: str) -> str:

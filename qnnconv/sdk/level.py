@@ -28,7 +28,7 @@ FUSED_AFTER_CONV = ("Relu", "Clip", "Gelu", "HardSwish", "Sigmoid", "Tanh")
 def best_level(graph: Graph) -> int:
     order = [tensor for tensor in graph.order() if tensor.inputs]
     attends = any(tensor.op == "MatMul" and tensor.inputs[0].op == "Softmax" for tensor in order)
-    if not attends or any(x.encoding for tensor in order for x in tensor.inputs):
+    if not attends or any(tensor.encoding and tensor.op in ("Conv2d", "MatMul") for tensor in order):
         return 3
     return 1 if sum(map(macs, order)) / MACS_PER_CYCLE_SAVED > sum(map(_cycles_lost, order)) else 3
 

@@ -116,6 +116,7 @@ class Library:
             getattr(c.CDLL(path), entry)(c.byref(providers), c.byref(u32()))
         except (OSError, AttributeError) as error:
             raise Failure(f"{path} is not a QNN library that this machine can load: {error}") from None
+        self.backend_id = c.cast(providers[0], c.POINTER(u32))[0]
         self.api_version = tuple(c.cast(providers[0] + 16, c.POINTER(u32))[:2])
         self._table = c.cast(providers[0] + table_offset, c.POINTER(ptr))
 

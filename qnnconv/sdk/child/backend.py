@@ -2,11 +2,13 @@
 
 import ctypes as c
 import struct
+from pathlib import Path
 
 from qnnconv.sdk.child.abi import Call, Failure, Library, custom_configs
 
+HTP = 6
 API_MAJOR = 2
-OLDEST_API_MINOR = 36
+OLDEST_API_MINOR = 38
 LOG_ERRORS, LOG_WARNINGS = 1, 2
 
 
@@ -14,9 +16,11 @@ class Backend:
     def __init__(self, path: str, verbose: bool) -> None:
         self.call = Library(path)
         major, minor = self.call.api_version
+        if "QnnHtp" in Path(path).name and self.call.backend_id != HTP:
+            raise Failure(f"{path} is QNN backend {self.call.backend_id}, not the HTP. Choose another SDK with --sdk")
         if major != API_MAJOR or minor < OLDEST_API_MINOR:
             raise Failure(
-                f"{path} has QNN API {major}.{minor}, but qnnconv needs {API_MAJOR}.{OLDEST_API_MINOR} (SDK 2.47) "
+                f"{path} has QNN API {major}.{minor}, but qnnconv needs {API_MAJOR}.{OLDEST_API_MINOR} (SDK 2.49) "
                 f"or a later {API_MAJOR}.x. Choose another SDK with --sdk"
             )
         # With no callback the SDK prints its log, which the parent collects.
