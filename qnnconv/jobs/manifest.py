@@ -90,9 +90,10 @@ def _expand(table: Mapping[str, Any], home: Path, folder: Path) -> Iterator[Job]
     choices = [_choices(axis, values.get(axis, getattr(Options, axis))) for axis in _AXES]
     for chosen in itertools.product(*choices):
         full_name = "-".join([name, *chosen])
-        _check_plain("name, with its SoC and precision,", full_name)
         places = {key: folder / full_name / file for key, file in files.items()}
         options = Options(**values | dict(zip(_AXES, chosen)) | places)
+        if options.precision == "fp16" and options.encodings is None:  # these are for the table's other precisions
+            options = dataclasses.replace(options, calibration=None, save_encodings=None)
         job = Job(full_name, _find(home, table["model"]), options, **{key: table[key] for key in _OWN if key in table})
         _check(job)
         yield job

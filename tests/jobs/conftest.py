@@ -1,8 +1,10 @@
+import contextlib
 import shutil
 import time
 from pathlib import Path
 
 import onnx
+import psutil
 import pytest
 from click.testing import CliRunner
 from support import make_model, normal
@@ -49,9 +51,11 @@ def eventually():
 
     def wait(condition):
         deadline = time.monotonic() + 120
-        while not (value := condition()):
-            assert time.monotonic() < deadline
+        while time.monotonic() < deadline:
+            with contextlib.suppress(psutil.NoSuchProcess, FileNotFoundError):  # gone while it was looked at
+                if value := condition():
+                    return value
             time.sleep(0.02)
-        return value
+        pytest.fail("it never happened")
 
     return wait

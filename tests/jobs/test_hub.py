@@ -137,6 +137,14 @@ def test_verify_compares_the_devices_outputs_with_the_cpus(cli, service, binary,
     assert "which is too low" in run.output
 
 
+def test_verify_follows_the_layout_and_types_at_the_binarys_edge(cli, service, digits, tmp_path):
+    options = {"precision": "w8a16", "calibration": tmp_path / "digits_calibration.npz", "io_type": "quantized"}
+    qnnconv.convert(digits, binary := tmp_path / "a.bin", io_layout="nhwc", **options)
+    run = cli("hub", "verify", binary, digits, "--inputs", tmp_path / "digits_inputs.npz", "--io-layout", "nhwc")
+    assert run.exit_code == 0, run.output
+    assert (service.inputs["image"][0].shape, service.inputs["image"][0].dtype) == ((1, 8, 8, 1), "uint16")
+
+
 def test_nothing_is_uploaded_that_cannot_run(cli, service, binary, digits, tmp_path, hostile_model):
     assert "'Phone' is none of the devices with SA8255" in cli("hub", "profile", binary, "--device", "Phone").output
     assert "not made from this model" in cli("hub", "verify", binary, hostile_model("Relu")).output

@@ -37,8 +37,7 @@ def start(digits, tmp_path, eventually):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
 
     def files():
-        with contextlib.suppress(FileNotFoundError):
-            return {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
+        return {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
 
     @contextlib.contextmanager
     def start(*arguments, **keywords):
@@ -77,12 +76,8 @@ def test_a_signal_leaves_nothing_behind(start, eventually, stage, name, whole_gr
 
 @pytest.mark.parametrize("name", ["INT", "TERM", "KILL"])
 def test_a_signal_stops_a_batch_and_its_workers(start, eventually, name):
-    def compilers():
-        with contextlib.suppress(psutil.NoSuchProcess):
-            return [grandchild for child in run.children() for grandchild in child.children()]
-
     with start("-m", "qnnconv", "batch", "jobs.toml", "-o", "out", "-j", "1") as run:
-        eventually(compilers)
+        eventually(lambda: any(worker.children() for worker in run.children()))
         stop(run, signal.Signals[f"SIG{name}"], name == "INT", eventually)
 
 

@@ -46,7 +46,7 @@ def test_jobs_are_models_times_socs_times_precisions(read, tmp_path):
     names = [f"mön key-{soc}-{precision}" for soc in ("SM8650", "SM8750") for precision in ("fp16", "w8a8")]
     assert [job.name for job in jobs] == [*names, "b-SA8255-fp16"]
     assert jobs[0].model == tmp_path / "nets/mön key.onnx"
-    assert jobs[1].options.calibration == tmp_path / "data/list.txt"
+    assert [job.options.calibration for job in jobs[:2]] == [None, tmp_path / "data/list.txt"]
     assert [(job.max_size_mb, job.options.verify) for job in jobs[3:]] == [(5, True), (1.5, False)]
     assert jobs[4].options.output == Path("out/b-SA8255-fp16/b.dlc")
     assert jobs[4].options.input_shapes == {"x": [1, 3]}
