@@ -56,7 +56,7 @@ def verdict(outcomes: Sequence[Outcome]) -> str:
 
 
 def as_lines(outcome: Outcome) -> Iterator[str]:
-    details = [f"{column.lower()} {text}" for column, text in _figures(outcome).items()]
+    details = [f"{column[0].lower() + column[1:]} {text}" for column, text in _figures(outcome).items()]
     details.append("from the cache" if outcome.result and outcome.result.cached else f"took {outcome.seconds:.1f} s")
     yield f"{outcome.status.upper():7}{outcome.name}: {', '.join(details)}"
     yield from (f"       {line}" for remark in outcome.problems + outcome.notes for line in remark.split("\n"))

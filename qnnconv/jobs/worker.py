@@ -5,6 +5,7 @@ import pickle
 import signal
 import sys
 import threading
+import traceback
 from pathlib import Path
 
 from qnnconv.conversion import write_draft
@@ -34,6 +35,9 @@ def main(exchange: Path) -> None:
         reply = error
     except (OSError, MemoryError) as error:
         reply = QnnconvError(str(error) or "out of memory")
+    except Exception as error:
+        traceback.print_exc()
+        reply = RuntimeError(f"a fault in qnnconv: {error!r}")
     exchange.write_bytes(pickle.dumps(reply))
 
 
