@@ -75,12 +75,13 @@ class IfBuilder(OpBuilder):
             return tuple(self.scope.run_graph(then_branch if known else else_branch))
         valid, invalid = [], []
         for side, taken, branch in (("then", condition, then_branch), ("else", ~condition, else_branch)):
-            noted = len(self.model.obstacles)
+            noted, failures = len(self.model.obstacles), self.model.failures
             try:
                 with self.model.graph.only_if(taken):
                     valid.append(self.scope.run_graph(branch))
             except InvalidPath as error:
-                del self.model.obstacles[noted:]
+                del self.model.obstacles[noted:]  # the branch is dropped, with whatever else was wrong in it
+                self.model.failures = failures
                 invalid.append((side, taken, error))
         if not valid:
             raise invalid[0][2]

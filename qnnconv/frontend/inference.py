@@ -62,8 +62,9 @@ def _checked_and_inferred(model: "pb.ModelProto", check_type: bool = False) -> "
 
     context, names = onnx.checker.C.CheckerContext(), onnx.checker.C.LexicalScopeContext()
     context.ir_version = onnx.IR_VERSION
-    for holder, nodes in [(model, model.graph.node), *((function, function.node) for function in model.functions)]:
-        context.opset_imports = opsets_of(holder.opset_import)
+    bodies = [(function.opset_import, function.node) for function in model.functions]
+    for imports, nodes in [(model.opset_import, model.graph.node), *bodies]:
+        context.opset_imports = opsets_of(imports)
         for node in all_nodes(nodes):  # inference may crash on a malformed one
             bare = pb.NodeProto(name=node.name, op_type=node.op_type, domain=standard_domain(node.domain))
             bare.input.extend(node.input)

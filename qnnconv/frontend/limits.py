@@ -47,7 +47,7 @@ class Budget:
         if self.nodes + nodes > MOST_NODES:
             raise OverLimit(
                 f"the model is too large: with functions expanded and loops unrolled it exceeds {MOST_NODES:,} nodes",
-                "Convert it in pieces with --outputs, or keep this node on the CPU with --cpu-nodes",
+                "Convert it in pieces with --outputs, or use --cpu-fallback",
             )
 
     def function_size(self, key: FunctionKey, depth: int = 0) -> int:

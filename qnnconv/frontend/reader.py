@@ -53,8 +53,8 @@ def read_model(source: "ModelSource | Model") -> Model:
         lacks = "no graph outputs" if proto.opset_import else "no opset"
         raise QnnconvError(f"{path or 'the model'} is incomplete, cut off or not ONNX: it has {lacks}")
     proto = with_text_names(proto)
-    for owner in (proto, *proto.functions):
-        _require_known_opset(opsets_of(owner.opset_import).get("", OLDEST_OPSET))
+    for imports in (proto.opset_import, *(function.opset_import for function in proto.functions)):
+        _require_known_opset(opsets_of(imports).get("", OLDEST_OPSET))
     if not all(info.name for info in (*proto.graph.input, *proto.graph.output)):
         raise QnnconvError(f"{path or 'the model'} is damaged: one of its inputs or outputs has no name")
     return Model(proto, path)

@@ -70,7 +70,7 @@ def output_names(source: Model, options: Options) -> list[str]:
     graph = source.proto.graph
     if options.outputs:
         known = {name for node in graph.node for name in node.output if name}
-        known |= {each.name for each in (*graph.input, *graph.initializer)}
+        known |= {info.name for info in graph.input} | {each.name for each in graph.initializer}
         if unknown := [name for name in options.outputs if name not in known]:
             import difflib
 

@@ -126,14 +126,14 @@ class Scope:
     def _stand_ins(self, node: "pb.NodeProto", refusal: Refusal | None) -> Sequence[Any]:
         model, values = self.model, {name: self._typed(name) for name in reads(node)}
         types = inferred_types(resolved(node, attributes_of(node, self.arguments)), self.opsets, values)
+        dynamic = any(isinstance(x, Opaque) for x in values.values())
         if refusal is not None:
-            if types is None and model.graph.condition is not None and not any(subgraphs(node)):
+            if types is None and model.graph.condition is not None and not (dynamic or any(subgraphs(node))):
                 raise InvalidPath(str(self._obstacle(node, Refusal(refusal.reason))))
             model.obstacles.append(self._obstacle(node, refusal))
         model.failures += 1
         model.stranded.update(dict.fromkeys(x for x in values.values() if isinstance(x, Tensor)))
         # Whole numbers that come from a dynamic shape are mostly that shape, and would fail again at its next use.
-        dynamic = any(isinstance(x, Opaque) for x in values.values())
         known = types or (model.declared_types() if self.depth == 0 else {})
         return [self.stand_in(known.get(name, pb.TypeProto()), dynamic) for name in node.output]
 
@@ -199,7 +199,7 @@ class Scope:
                 return folded
         raise no_builder(node.domain, node.op_type)
 
-    def _call(self, function: "pb.FunctionProto", node: "pb.NodeProto", given: Attributes) -> list[Value]:
+    def _call(self, function: "pb.FunctionProto", node: "pb.NodeProto", given: Attributes) -> Sequence[Any]:
         arguments = {**{each.name: each for each in function.attribute_proto}, **given}
         values = dict.fromkeys(function.input) | dict(zip(function.input, map(self.get, node.input)))
         opsets = {**self.opsets, **opsets_of(function.opset_import)}

@@ -29,7 +29,7 @@ def write_ep_context(model: Model, options: Options, process: SdkProcess, draft:
         raise UsageError(
             "an EPContext model has the original's inputs and outputs. --io-layout and --io-type need .bin"
         )
-    options.progress("Translating")
+    options.progress("Planning")
     survey = Survey(model, options)
     feeds = Feeds(survey, options)
     with tempfile.TemporaryDirectory(dir=draft.parent) as folder:
@@ -51,8 +51,7 @@ def write_ep_context(model: Model, options: Options, process: SdkProcess, draft:
         from qnnconv.outputs.ep_context_check import verify_in_onnx_runtime
 
         options.progress("Verifying")
-        (expected,) = feeds.on_cpu(survey.outputs, [feeds.sample])
-        wanted = {name: expected[name] for name in survey.outputs}
+        wanted = feeds.on_cpu(survey.outputs)(feeds.sample)
         result.snr_db = verify_in_onnx_runtime(draft, feeds.sample, wanted, options, result.notes)
     return result
 

@@ -50,7 +50,7 @@ def _save(path: Path, arrays: Mapping[str, Array]) -> None:
 
 def _as_array(value: Any) -> Array:
     """Of a kind that needs no pickle."""
-    array = np.concatenate([np.ravel(item) for item in value] or [[]]) if isinstance(value, list) else np.asarray(value)
+    array = np.concatenate(value, None) if isinstance(value, list) and value else np.asarray(value)
     return array.astype(str) if array.dtype == object else array
 
 

@@ -65,7 +65,7 @@ class ContextModel:
 
     def finish(self) -> bytes:
         graph = self.proto.graph
-        given = {each.name for each in (*graph.input, *graph.initializer)}
+        given = {info.name for info in graph.input} | {each.name for each in graph.initializer}
         order = needed_nodes(graph.node, (info.name for info in graph.output), given)
         place = {id(node): at for at, node in enumerate(order)}
         graph.node.sort(key=lambda node: place.get(id(node), len(place)))

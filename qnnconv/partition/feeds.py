@@ -3,74 +3,92 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from qnnconv.accuracy.cpu import CpuSession
 from qnnconv.accuracy.samples import made_up_inputs
 from qnnconv.arrays import fit_inputs, read_arrays
-from qnnconv.errors import QnnconvError, UsageError
+from qnnconv.errors import QnnconvError
+from qnnconv.frontend.wrapper import edge_form, is_edge_type
 from qnnconv.graph import Array
 from qnnconv.options import Options
 from qnnconv.partition.submodels import Crossing
 from qnnconv.partition.survey import Survey
 
+Sample = dict[str, Array]
+
 
 class Feeds:
     def __init__(self, survey: Survey, options: Options) -> None:
         self._survey, self._options = survey, options
+        self._ports = [edge_form(port) for port in survey.inputs if is_edge_type(port.dtype) and 0 not in port.shape]
 
     @functools.cached_property
-    def sample(self) -> dict[str, Array]:
-        """The user's inputs, else made-up ones, in the model's own shapes and types."""
-        if self._options.inputs is not None:
-            return self._fitted(read_arrays(self._options.inputs))
-        made_up, feeds = made_up_inputs(self._survey.scope.model.partial_graph()), {}
-        for port in self._survey.inputs:
-            if port.name not in made_up and 0 not in port.shape:
-                raise QnnconvError(f"values for input {port} cannot be made up. Give some with --inputs")
-            feeds[port.name] = np.reshape(made_up.get(port.name, ()), port.shape).astype(port.dtype)
-        return feeds
+    def sample(self) -> Sample:
+        """The user's inputs, else made-up ones."""
+        if self._options.inputs is None:
+            return self._as_in_model(made_up_inputs(self._survey.scope.model.graph))
+        given, names = read_arrays(self._options.inputs), {port.name for port in self._ports}
+        numbers = {name: given[name] for name in names} if names <= set(given) else given
+        return self._as_in_model(given | fit_inputs(self._ports, numbers))
 
-    def on_cpu(self, names: Sequence[str], samples: Sequence[Mapping[str, Array]]) -> list[dict[str, Array]]:
-        """What the original model computes for these tensors."""
-        inner = [name for name in names if name not in samples[0]]
-        session = CpuSession(self._survey.source, inner) if inner else None
-        return [{**feeds, **(session.run({**feeds, **self._fixed()}) if session else {})} for feeds in samples]
+    def on_cpu(self, names: Sequence[str]) -> Callable[[Sample], Sample]:
+        """A function from the model's inputs to these tensors, as the original computes them."""
+        survey = self._survey
+        fixed = {
+            name: x.value.astype(x.dtype) for name in survey.fixed_inputs if (x := survey.constant(name)) is not None
+        }
+        inputs = {port.name for port in survey.inputs}
+        if inputs.issuperset(names):
+            return lambda feeds: {name: feeds[name] for name in names}
+        session = CpuSession(survey.source, names)
+        return lambda feeds: session.run(feeds | fixed)
 
     def options_for(self, inputs: Sequence[Crossing]) -> Options:
         """For compiling one part. Its range check and its calibration see what the nodes before it would give."""
         options, names = self._options, [each.outer.name for each in inputs]
+        compute = functools.cache(lambda: self.on_cpu(names))
 
-        def at_edge(samples: Sequence[Mapping[str, Array]]) -> list[dict[str, Array]]:
-            return [
-                {inner.name: values[outer.name].astype(inner.dtype).reshape(inner.shape) for outer, inner in inputs}
-                for values in self.on_cpu(names, samples)
-            ]
+        def at_edge(feeds: Sample) -> Sample:
+            values = compute()(feeds)
+            return {inner.name: values[outer.name].astype(inner.dtype).reshape(inner.shape) for outer, inner in inputs}
 
         sample, calibration = None, options.calibration
-        if options.inputs is not None or any(name in self._survey.producer for name in names):
-            given = [self.sample] if options.inputs is not None else []
+        if calibration is not None:
+            from qnnconv.quantize.calibration import Calibration
+
+            samples = Calibration(calibration, self._ports)
+            calibration = _Computed(len(samples), lambda index: at_edge(self._as_in_model(samples[index])))
+        if options.inputs is not None or (calibration is None and not self._survey.producer.keys().isdisjoint(names)):
+            given = None if options.inputs is None else self.sample  # faults in the user's own must show
             with contextlib.suppress(QnnconvError):  # ONNX Runtime may lack a custom op; the part then makes some up
-                (sample,) = at_edge(given or [self.sample])
-        if calibration is not None and [each.inner for each in inputs] != self._survey.inputs:
-            raise UsageError(
-                "calibration data fit the whole model, and the HTP's part has other inputs. Quantize first"
-            )
-        whole_model = {"input_shapes": {}, "dims": {}, "constants": {}, "outputs": (), "cpu_nodes": ()}
+                sample = at_edge(given or self.sample)
+        applied: dict[str, Any] = {"input_shapes": {}, "dims": {}, "constants": {}, "outputs": (), "cpu_nodes": ()}
         return dataclasses.replace(
-            options, inputs=sample, calibration=calibration, verify=False, cpu_fallback=False, **whole_model
+            options, inputs=sample, calibration=calibration, verify=False, cpu_fallback=False, **applied
         )
 
-    def _fitted(self, given: Mapping[str, Array]) -> dict[str, Array]:
-        texts = {
-            p.name: given[p.name].astype(object) for p in self._survey.inputs if p.dtype.kind == "O" and p.name in given
-        }
-        ports = [port for port in self._survey.inputs if port.name not in texts]
-        names = {port.name for port in ports}
-        return texts | fit_inputs(ports, {name: given[name] for name in names} if names <= set(given) else given)
+    def _as_in_model(self, arrays: Mapping[str, Array]) -> Sample:
+        ports = self._survey.inputs
+        if missing := [port for port in ports if port.name not in arrays and 0 not in port.shape]:
+            raise QnnconvError(f"values for input {missing[0]} cannot be made up. Give some with --inputs")
+        try:
+            return {p.name: np.reshape(arrays.get(p.name, ()), p.shape).astype(p.dtype) for p in ports}
+        except ValueError as error:
+            raise QnnconvError(f"the inputs needed are {', '.join(map(str, ports))}: {error}") from None
 
-    def _fixed(self) -> dict[str, Array]:
-        constants = {name: self._survey.constant(name) for name in self._survey.fixed_inputs}
-        return {name: x.value.astype(x.dtype) for name, x in constants.items() if x is not None}
+
+class _Computed(Sequence[Sample]):
+    """Each sample is worked out when it is read, so that memory does not grow with their number."""
+
+    def __init__(self, count: int, compute: Callable[[int], Sample]) -> None:
+        self._count, self._compute = count, compute
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: int) -> Sample:  # type: ignore[override]
+        return self._compute(index)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from qnnconv.errors import Obstacle, UsageError
+from qnnconv.errors import Obstacle, UnsupportedModel, UsageError
 from qnnconv.frontend.inference import type_of
 from qnnconv.frontend.proto import pb
 from qnnconv.frontend.reader import Model
@@ -44,10 +44,12 @@ class Survey:
     def _visit(self, at: int, chosen: bool) -> None:
         scope, model, node = self.scope, self.scope.model, self.nodes[at]
         failures, noted = model.failures, len(model.obstacles)
-        if chosen and any(attribute.HasField("g") for attribute in node.attribute):
-            scope.skip(node)  # a loop may be on the CPU because it is too long to unroll
-        else:
+        spent = model.budget.nodes
+        try:
             scope.walk([node])
+        except UnsupportedModel as too_large:  # the CPU need not unroll it
+            model.obstacles, model.budget.nodes = too_large.obstacles, spent
+            scope.skip(node)
         outputs = [name for name in node.output if name]
         failed = model.failures > failures
         if not failed and all((x := self.tensor(name)) is not None and x.is_constant for name in outputs):
