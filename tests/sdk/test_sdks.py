@@ -1,0 +1,89 @@
+"""Finding an SDK, an older one, ones that will not do, and the child process that runs it."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+from support import assert_close, cpu_values, make_model, normal
+
+import qnnconv
+from qnnconv.chips import find_soc
+from qnnconv.graph import Graph
+from qnnconv.graph.types import INT32
+from qnnconv.sdk.compiler import Compiler
+from qnnconv.sdk.locate import find_sdk
+from qnnconv.sdk.process import SdkProcess
+
+X = {"x": normal(1, 3, 8, 8)}
+MODEL = make_model("c = Conv<pads=[1,1,1,1]>(x, w)\ny = Relu(c)", X, w=normal(4, 3, 3, 3))
+
+
+@pytest.fixture
+def older_sdk(request):
+    """The oldest wheel that we support, fetched once."""
+    folder = request.config.cache.mkdir("onnxruntime-qnn-2.5.0")
+    if not (folder / "onnxruntime_qnn").exists():
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", folder]
+        subprocess.run([*pip, "onnxruntime-qnn==2.5.0"], check=True)
+    return folder
+
+
+def test_an_older_sdk_builds_binaries_that_it_and_the_newer_one_load(tmp_path, older_sdk, monkeypatch):
+    old, new = tmp_path / "old.bin", tmp_path / "new.bin"
+    newest = qnnconv.convert(MODEL, new, soc="SA8255").sdk_version
+    assert qnnconv.convert(MODEL, old, soc="SA8255", sdk=older_sdk).sdk_version.startswith("2.49")
+    assert_close(qnnconv.run(old, X), cpu_values(MODEL, X))
+    monkeypatch.setenv("QNN_SDK_ROOT", str(older_sdk / "onnxruntime_qnn"))
+    assert_close(qnnconv.run(old, X), cpu_values(MODEL, X))
+    assert qnnconv.inspect(old).soc_model == 52
+    if not newest.startswith("2.49"):
+        with pytest.raises(qnnconv.QnnconvError, match=r"older than|this SDK reads"):
+            qnnconv.run(new, X)
+
+
+def test_the_layout_of_qualcomms_own_download(tmp_path):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib/x86_64-linux-clang").symlink_to(find_sdk().folder)
+    assert find_sdk(tmp_path).library("QnnHtp").samefile(find_sdk().library("QnnHtp"))
+
+
+@pytest.mark.parametrize(
+    ("stand_in", "complaint"),
+    [(None, "has no libQnnHtp"), ("QnnSystem", "undefined symbol"), ("QnnSaver", "not the HTP")],
+)
+def test_an_sdk_that_will_not_do_is_refused(tmp_path, stand_in, complaint):
+    (folder := tmp_path / "onnxruntime_qnn").mkdir()
+    (tmp_path / "onnxruntime_qnn.libs").symlink_to(find_sdk().folder.with_suffix(".libs"))
+    if stand_in:
+        (folder / "libQnnHtp.so").symlink_to(find_sdk().library(stand_in))
+    with pytest.raises(qnnconv.SdkError, match=complaint):
+        qnnconv.convert(MODEL, tmp_path / "m.bin", sdk=tmp_path)
+    assert not (tmp_path / "m.bin").exists()
+
+
+def test_a_platform_with_no_sdk_is_told_what_to_do(tmp_path, monkeypatch):
+    monkeypatch.setattr("sysconfig.get_platform", lambda: "macosx-14.0-arm64")
+    with pytest.raises(qnnconv.SdkError, match="Convert on Linux or Windows"):
+        qnnconv.convert(MODEL, tmp_path / "m.bin")
+    assert qnnconv.check(MODEL) == []
+
+
+def test_a_crash_of_the_sdk_becomes_our_error():
+    with SdkProcess(find_sdk()) as process:
+        process.call("build_id")
+        os.kill(process._child.pid, signal.SIGSEGV)
+        with pytest.raises(qnnconv.SdkError, match="crashed with signal 11"):
+            process.call("build_id")
+
+
+def test_an_op_that_the_sdk_rejects_is_traced_to_its_node():
+    graph = Graph()
+    graph.origin = ("culprit", "Exp")
+    graph.add_output("y", graph.add_input("x", (4,), INT32).apply("Exp"), INT32)
+    with SdkProcess(find_sdk()) as process:
+        compiler = Compiler(process, find_soc("SM8550"))
+        compiler.submit(graph)
+        with pytest.raises(qnnconv.UnsupportedModel, match=r"'culprit' \(Exp\): the SDK rejects Exp of int32"):
+            compiler.finish()
