@@ -3,7 +3,7 @@
     python models/recipes.py CASES
     python benchmarks/race.py CASES [NAME...] [--repeat N] [--chart docs/performance.svg]
 
-The peer gets the optimisation level that gives it the fewest cycles. Its search and its SNR are deterministic, so they
+The peer gets the optimisation level that gives it the fewest cycles; its SNR is that of its default level. Both
 are kept in each case's folder. Time and memory are the best of N turns, so use an idle machine.
 """
 
@@ -130,9 +130,9 @@ def run_peer(case: Path, scratch: Path, repeat: int) -> Side:
         found = []
         for level in (1, 2, 3):
             with contextlib.suppress(subprocess.CalledProcessError):
-                found.append((*apart(peer_estimate, folder := convert(level, 1)[1]), level, folder))
-        cycles, uncosted, level, folder = min(found)
-        snr = apart(peer_snr, case, folder / "peer_ctx.onnx")
+                found.append((*apart(peer_estimate, convert(level, 1)[1]), level))
+        cycles, uncosted, level = min(found)
+        snr = apart(peer_snr, case, convert(0, 1)[1] / "peer_ctx.onnx")
         kept.write_text(json.dumps({"level": level, "cycles": cycles, "uncosted_ops": uncosted, "snr_db": snr}))
     best = json.loads(kept.read_text())
     cost, _ = convert(best["level"], repeat)

@@ -51,7 +51,7 @@ def test_the_layout_of_qualcomms_own_download(tmp_path):
 
 @pytest.mark.parametrize(
     ("stand_in", "complaint"),
-    [(None, "has no libQnnHtp"), ("QnnSystem", "undefined symbol"), ("QnnSaver", "not the HTP")],
+    [(None, "has no libQnnHtp"), ("QnnSystem", "undefined symbol"), ("QnnIr", "not the HTP")],
 )
 def test_an_sdk_that_will_not_do_is_refused(tmp_path, stand_in, complaint):
     (folder := tmp_path / "onnxruntime_qnn").mkdir()
