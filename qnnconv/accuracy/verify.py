@@ -70,6 +70,12 @@ def run_both(
 def verify(model: Model, binary: Path, options: Options, notes: list[str] | None = None) -> dict[str, float]:
     """Each output's SNR. Raises if one is below the least allowed."""
     expected, got = run_both(model, binary, options, trial_inputs(model, options), output_names(model, options))
+    return judge_outputs(expected, got, options, notes)
+
+
+def judge_outputs(
+    expected: Mapping[str, Array], got: Mapping[str, Array], options: Options, notes: list[str] | None = None
+) -> dict[str, float]:
     ratios = {name: output_snr_db(want, have) for (name, want), have in zip(expected.items(), got.values())}
     if low := {name: ratio for name, ratio in ratios.items() if ratio < least_snr(options)}:
         listed = ", ".join(f"{name!r} {ratio} dB" for name, ratio in low.items())
