@@ -18,7 +18,7 @@ from qnnconv.graph.cost import floor_cycles
 from qnnconv.options import Options
 from qnnconv.passes.choices import ALTERNATIVES, Choices
 from qnnconv.sdk.compiler import Compiler, Settings
-from qnnconv.sdk.level import best_level
+from qnnconv.sdk.level import level_for
 from qnnconv.sdk.locate import find_sdk
 from qnnconv.sdk.process import SdkProcess
 
@@ -104,7 +104,7 @@ class _Trials:
         with contextlib.suppress(QnnconvError):  # refused by the SDK, or stopped at the deadline
             if time.monotonic() < self._deadline:
                 graph = self.build(choices)
-                level = choices.level or best_level(graph)
+                level = level_for(graph, choices.level)
                 structure = hash((level, *((tensor.op, tensor.shape) for tensor in graph.order())))
                 if structure not in self._by_structure:  # many choices do not touch a given model
                     self._by_structure[structure] = self._estimate(graph, level)

@@ -43,3 +43,14 @@ def test_a_wrong_tuning_file_is_refused(tmp_path, text):
     (file := tmp_path / "t.json").write_text(text)
     with pytest.raises(qnnconv.QnnconvError, match="not a tuning file"):
         read_tuning(file)
+
+
+def test_level_1_is_not_used_where_it_gives_noise(tmp_path):
+    inputs = {"x": normal(6, 8, 24, 96)}
+    nodes = "r = Relu(x)\nc = Conv<group=8, strides=[2,1], pads=[1,1,1,1]>(r, w)\ny = Relu(c)"
+    (file := tmp_path / "t.json").write_text('{"format": 1, "choices": {"level": 1}}')
+    model = make_model(nodes, inputs, w=normal(8, 1, 3, 3))
+    assert (
+        qnnconv.convert(model, tmp_path / "m.bin", soc="SA8255", tuning=file, inputs=inputs, verify=True).snr_db["y"]
+        > 50
+    )

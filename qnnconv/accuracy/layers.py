@@ -63,7 +63,7 @@ def compare_layers(source: ModelSource, options: Options) -> Layers:
                 reaching[name] = output_snr_db(want, have if probe.factor == 1 else have * probe.factor)
                 peak = float(np.abs(want[np.isfinite(want)].astype(np.float64)).max(initial=0))
                 rows.append(Layer(name, *origin_of(node), reaching[name], before, peak, name in outputs))
-    return Layers(rows, least_snr(options), made_up=options.inputs is None)
+    return Layers(rows, least_snr(options), made_up=options.inputs is None and options.calibration is None)
 
 
 def _probe(graph: Graph, model: Model, outputs: list[str]) -> dict[str, _Probe]:

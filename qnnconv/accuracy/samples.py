@@ -27,10 +27,15 @@ Use: TypeAlias = tuple[Tensor, Tensor]  # a reader, and the tensor that it reads
 
 
 def sample_inputs(graph: Graph, options: Options) -> dict[str, Array]:
-    """The user's, else made-up ones."""
-    if options.inputs is None:
-        return made_up_inputs(graph)
+    """The user's, else a calibration sample, as made-up ones would lie outside the calibrated ranges."""
     ports = [Port(str(x.name), x.shape, x.dtype) for x in graph.inputs]
+    if options.inputs is None:
+        if options.calibration is None:
+            return made_up_inputs(graph)
+        from qnnconv.quantize.calibration import Calibration
+
+        samples = Calibration(options.calibration, ports)
+        return samples[len(samples) - 1]
     given = read_arrays(options.inputs)
     needed = {port.name for port in ports}
     # A cut graph, --constant and empty tensors leave some of the model's inputs unused.

@@ -10,7 +10,7 @@ from qnnconv.errors import QnnconvError, SdkError, UnsupportedModel
 from qnnconv.graph import Graph, Tensor
 from qnnconv.graph.names import NamePool
 from qnnconv.graph.rewrite import obstacle_at
-from qnnconv.sdk.level import best_level
+from qnnconv.sdk.level import level_for
 from qnnconv.sdk.nodes import describe_node, spare_outputs
 from qnnconv.sdk.process import SdkProcess
 from qnnconv.sdk.tensors import constant_bytes, describe_tensor
@@ -51,7 +51,7 @@ class Compiler:
     def submit(self, graph: Graph, settings: Settings | None = None) -> None:
         _require_loadable(_weight_bytes(graph))  # before the time and the memory that compiling it would take
         settings = settings or Settings()
-        arguments = settings._replace(level=settings.level or best_level(graph))._asdict()
+        arguments = settings._replace(level=level_for(graph, settings.level))._asdict()
         self.process.tell("context.begin_graph", name=graph.name, **arguments)
         self._nodes = send_graph(self.process, graph)
         self.process.ask("context.finalize")

@@ -23,9 +23,21 @@ AT_NO_LOSS = (
     "Pad",
 )
 FUSED_AFTER_CONV = ("Relu", "Clip", "Gelu", "HardSwish", "Sigmoid", "Tanh")
+UNPROVEN_AT_LEVEL_1 = ("Conv3d", "TransposeConv2d", "PoolMax2d", "PoolAvg2d")
 
 
-def best_level(graph: Graph) -> int:
+def level_for(graph: Graph, wanted: int | None = None) -> int:
+    """The level that is wanted, or else the fastest, unless it would compute this graph wrongly."""
+    level = wanted or _fastest_level(graph)
+    return 3 if level == 1 and not all(map(_is_right_at_level_1, graph.order())) else level
+
+
+def _is_right_at_level_1(tensor: Tensor) -> bool:
+    """There a strided depthwise convolution can give noise. So only what the tests run at that level may use it."""
+    return not tensor.inputs or (tensor.op not in UNPROVEN_AT_LEVEL_1 and tensor.params.get("group", 1) == 1)
+
+
+def _fastest_level(graph: Graph) -> int:
     order = [tensor for tensor in graph.order() if tensor.inputs]
     attends = any(tensor.op == "MatMul" and tensor.inputs[0].op == "Softmax" for tensor in order)
     if not attends or any(tensor.encoding and tensor.op in ("Conv2d", "MatMul") for tensor in order):
