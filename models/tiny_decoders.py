@@ -22,11 +22,11 @@ TEMPLATE = (
     "{% if add_generation_prompt %}<|assistant|>{% endif %}"
 )
 COMMON = {"vocab_size": 256 + len(SPECIAL), "bos_token_id": 0, "eos_token_id": 0, "max_position_embeddings": 128}
-ROTARY = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "num_attention_heads": 4}
+ROTARY = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 3, "num_attention_heads": 4}
 CONFIGS = {
     "llama": transformers.LlamaConfig(num_key_value_heads=2, tie_word_embeddings=True, **ROTARY, **COMMON),
     "qwen2": transformers.Qwen2Config(num_key_value_heads=1, **ROTARY, **COMMON),
-    "gpt2": transformers.GPT2Config(n_embd=64, n_inner=96, n_layer=2, n_head=2, **COMMON),
+    "gpt2": transformers.GPT2Config(n_embd=64, n_inner=96, n_layer=3, n_head=2, **COMMON),
 }
 
 

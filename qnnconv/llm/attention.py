@@ -10,6 +10,7 @@ from qnnconv.graph import functions as fn
 from qnnconv.graph.interpret import trace
 from qnnconv.graph.types import FLOAT32
 from qnnconv.llm.graft import Graft
+from qnnconv.passes.attention import FURTHEST_CUT, _Cutter
 
 
 class Attention(NamedTuple):
@@ -26,22 +27,22 @@ class Attention(NamedTuple):
         query, key, value = copy(self.query), copy(self.key), copy(self.value)
         copy.graph.origin = self.result.origin
         _, shared_heads, tokens, width = key.shape
-        key = key.transpose((0, 1, 3, 2))
-        query = (query * self.scale).reshape((1, -1, tokens, width))
-        group, heads = query.shape[1] // shared_heads, []
-        bias = fn.where(mask, copy.graph.constant(0, query.dtype), -np.inf)
+        query, cutter = query.reshape((1, -1, tokens, width)), _Cutter()
+        group, heads, new_keys, new_values = query.shape[1] // shared_heads, [], [], []
+
+        def head_of(x: Tensor, index: int) -> Tensor:
+            return cutter.cut(x, 1, index, FURTHEST_CUT)
+
         for shared in range(shared_heads):
-            keys = fn.concat([_head(past_keys, shared), _head(key, shared)], 3)
-            values = fn.concat([_head(past_values, shared), _head(value, shared)], 2)
+            new_keys.append(head_of(key, shared).transpose((0, 1, 3, 2)))
+            new_values.append(head_of(value, shared))
+            keys = fn.concat([fn.slice_axis(past_keys, 1, shared, shared + 1), new_keys[-1]], 3)
+            values = fn.concat([fn.slice_axis(past_values, 1, shared, shared + 1), new_values[-1]], 2)
             for head in range(shared * group, (shared + 1) * group):
-                weights = (fn.matmul(_head(query, head), keys) + bias).apply("Softmax")
+                weights = (fn.matmul(head_of(query, head) * self.scale, keys) + mask).apply("Softmax")
                 heads.append(fn.matmul(weights, values))
         joined = fn.concat(heads, 3).reshape((1, tokens, len(heads), -1)).transpose((0, 2, 1, 3))
-        return joined.reshape(self.result.shape), key, value
-
-
-def _head(x: Tensor, index: int) -> Tensor:
-    return fn.slice_axis(x, 1, index, index + 1)
+        return joined.reshape(self.result.shape), fn.concat(new_keys, 1), fn.concat(new_values, 1)
 
 
 def find_attention(past_keys: Tensor, past_values: Tensor) -> Attention:

@@ -23,7 +23,7 @@ from qnnconv.llm.rehearsal import STOCK_TEXT, Rehearsal
 from qnnconv.llm.text import Tokenizer, chat_settings
 from qnnconv.lower import lower
 from qnnconv.options import Options, with_keywords
-from qnnconv.passes import optimise
+from qnnconv.passes.choices import Choices
 from qnnconv.sdk.twins import find_twin
 from qnnconv.several import compile_together
 
@@ -89,11 +89,11 @@ def _prepare(prefill: Graph, decode: Graph, rehearsal: Rehearsal, chosen: Bundle
     samples = list(zip(*rehearsal.run(prefill, decode)))
     for graph, feeds in zip(graphs, samples):
         pipeline.mend(graph, dataclasses.replace(options, inputs=feeds[0]))
-        optimise(graph)
+        pipeline.speed_up(graph, options, Choices())
     if options.quantizes:
         from qnnconv.llm.quantizing import quantize_part
 
-        quantize_part(prefill, decode, samples, options)
+        quantize_part(prefill, decode, samples, options.precision)
     for graph in graphs:
         lower(graph, find_soc(options.soc))
 

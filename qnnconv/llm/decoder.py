@@ -34,14 +34,14 @@ class Decoder:
         self.positional = self._positional()
         self.embedding = self._embedding()
         self.final = self._final()
+        self._results = {each.result: layer + 1 for layer, each in enumerate(self.layers)}
         self._stages = self._count_stages()
 
     def carried(self, layer: int) -> dict[str, Tensor]:
         """What is computed before this layer's attention and read after it: usually the residual stream alone."""
-        results = {each.result for each in self.layers}
         found: dict[str, Tensor] = {}
         for tensor, stage in self._stages.items() if layer else ():
-            readers = (self._stages.get(reader, 0) for reader in tensor.readers if reader not in results)
+            readers = (self._stages.get(reader, 0) for reader in tensor.readers if reader not in self._results)
             if stage <= layer < max(readers, default=0) and tensor not in (self.embedding, *self.positional):
                 found[f"hidden_{stage}_{sum(self._stages[x] == stage for x in found.values())}"] = tensor
         return found
@@ -101,11 +101,14 @@ class Decoder:
         raise QnnconvError(f"{LOGITS!r} does not come from an output layer with stored weights")
 
     def _count_stages(self) -> dict[Tensor, int]:
-        """How many layers' attention each tensor comes after."""
-        results = {each.result: layer + 1 for layer, each in enumerate(self.layers)}
-        stages: dict[Tensor, int] = {}
+        """How many layers' attention each tensor comes after. The old cache, and the attention over it, have none."""
+        stages = {self.inputs[TOKENS]: 0, self.inputs[POSITIONS]: 0}
         for tensor in self._order:
-            stages[tensor] = results.get(tensor) or max((stages.get(x, 0) for x in tensor.inputs), default=0)
+            sources = [x for x in tensor.inputs if not x.is_constant]
+            if tensor in self._results:
+                stages[tensor] = self._results[tensor]
+            elif sources and all(x in stages for x in sources):
+                stages[tensor] = max(stages[x] for x in sources)
         return stages
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from qnnconv.graph import Graph, Tensor
 from qnnconv.graph import functions as fn
-from qnnconv.graph.types import BOOL, FLOAT16, FLOAT32, INT32, storage_type
+from qnnconv.graph.types import FLOAT16, FLOAT32, INT32, storage_type
 from qnnconv.llm import export, ports
 from qnnconv.llm.decoder import Decoder, blaming
 from qnnconv.llm.graft import Graft
@@ -63,7 +63,8 @@ def _add_layers(copy: Graft, step: Decoder, layers: Sequence[int]) -> None:
         copy.feed(tensor, name, storage_type(tensor.dtype))
     for index, tensor in enumerate(step.positional):
         copy.feed(tensor, ports.position_name(index), FLOAT16)
-    mask = copy.add_input(ports.MASK, (1, 1, step.tokens, step.context + step.tokens), BOOL, BOOL)
+    mask = copy.add_input(ports.MASK, (1, 1, step.tokens, step.context + step.tokens), FLOAT16, step.final.dtype)
+    mask = fn.clip(mask, ports.HIDDEN, 0)  # shows the passes that it is finite
     for layer in layers:
         attention, names = step.layers[layer], [ports.cache_name(layer, kind) for kind in export.KINDS]
         key, value = attention.key, attention.value

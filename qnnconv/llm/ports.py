@@ -8,6 +8,7 @@ from qnnconv.graph import Array
 
 PREFILL, DECODE = "prefill", "decode"
 TOKENS, EMBEDDING, MASK, LAST, FINAL, LOGITS = "tokens", "embedding", "mask", "last", "final", "logits"
+HIDDEN = -10000.0  # what the mask adds to the scores of keys that a token must not see
 PAST = "past_"  # before an output's name, it names the input that the output is appended to
 
 
@@ -34,7 +35,7 @@ def step_inputs(
     """For tokens that follow `start` others. The last is repeated up to `width`; no real token sees the repeats."""
     rows = np.arange(width).clip(max=len(tokens) - 1)
     ids = np.asarray(tokens, np.int32)[rows]
-    mask = np.zeros((width, context + width), bool)
-    mask[:, :start], mask[:, context:] = True, np.tri(width, dtype=bool)
+    mask = np.full((width, context + width), HIDDEN, np.float16)
+    mask[:, :start], mask[:, context:] = 0, np.triu(mask[:, context:], 1)
     looked_up = {name: table[ids if name == EMBEDDING else start + rows] for name, table in tables.items()}
     return looked_up | {TOKENS: ids, MASK: mask, LAST: rows[-1:].astype(np.int32)}

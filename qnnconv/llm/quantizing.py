@@ -1,0 +1,85 @@
+"""Quantizing a part's two graphs alike: the same weights, the same encodings for the cache, and ranges from prefill."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from qnnconv.graph import Graph, Tensor
+from qnnconv.graph.encoding import Encoding
+from qnnconv.llm import ports
+from qnnconv.llm.rehearsal import Feeds
+from qnnconv.quantize.placement import PRECISIONS, assign
+from qnnconv.quantize.ranges import HEADROOM, Statistics, observe
+
+LOGITS_HEADROOM = 2.0  # the output layer is calibrated on one token a chunk, and must never clip the best
+
+Seen = Mapping[Tensor, Statistics]
+
+
+def quantize_part(prefill: Graph, decode: Graph, samples: Sequence[Sequence[Feeds]], name: str) -> None:
+    """For optimised graphs. Biases are not corrected and channels not balanced, as the weights would then differ."""
+    precision, graphs = PRECISIONS[name], (prefill, decode)
+    seen = [observe(graph, feeds) if precision.activations else {} for graph, feeds in zip(graphs, samples)]
+    if precision.activations:
+        _widen(_alike(decode, seen[1]), _alike(prefill, seen[0]))
+        for output in [y for y in prefill.outputs if any(x.name == f"{ports.PAST}{y.name}" for x in prefill.inputs)]:
+            peak = max(-seen[0][output].low, seen[0][output].high) * HEADROOM
+            for graph in graphs:
+                _hold_cache(graph, str(output.name), Encoding.symmetric(peak, precision.activations).with_sign(False))
+        for graph, statistics in zip(graphs, seen):
+            _widen_output_layer(graph, statistics)
+    for graph, statistics in zip(graphs, seen):
+        assign(graph, statistics, lambda _: precision)
+
+
+def _alike(graph: Graph, seen: Seen) -> dict[object, list[Statistics]]:
+    """Statistics by what a tensor has in common with its counterpart in the other graph."""
+    keys = [x.shape[-1] for x in graph.inputs if x.name == ports.MASK]
+    groups = defaultdict(list)
+    for x, statistics in seen.items():
+        groups[x.name, x.origin, x.op, "keys" if x.shape[-1] in keys else x.shape[-1]].append(statistics)
+    return dict(groups)
+
+
+def _widen(few: Mapping[object, list[Statistics]], many: Mapping[object, list[Statistics]]) -> None:
+    """Decoding a token costs as much as prefilling a chunk, so decode sees few and borrows the ranges of the many."""
+    for key, own in few.items():
+        others = many.get(key, [])
+        for at, statistics in enumerate(own):
+            for other in others[at : at + 1] if len(others) == len(own) else others:
+                statistics.low, statistics.high = min(statistics.low, other.low), max(statistics.high, other.high)
+                statistics.least_row_top = min(statistics.least_row_top, other.least_row_top)
+
+
+def _widen_output_layer(graph: Graph, seen: Seen) -> None:
+    layer = [y for y in graph.outputs if y.name == ports.LOGITS]
+    for tensor in layer:
+        layer += [x for x in tensor.inputs if x in seen and tensor.op != "Conv2d"]
+    peak = max((max(-seen[x].low, seen[x].high) for x in layer), default=0) * LOGITS_HEADROOM
+    for tensor in layer:
+        seen[tensor].low, seen[tensor].high = -peak, peak
+    if any(x.name == ports.FINAL for x in graph.inputs):
+        for tensor in seen.keys() - set(layer):
+            peak = max(-seen[tensor].low, seen[tensor].high) * LOGITS_HEADROOM
+            seen[tensor].low, seen[tensor].high = -peak, peak
+
+
+def _hold_cache(graph: Graph, name: str, encoding: Encoding) -> None:
+    """The cache crosses the edge as codes, and keeps them up to the products, so the chip never converts it."""
+    past = next(x for x in graph.inputs if x.name == ports.PAST + name)
+    new = next(y for y in graph.outputs if y.name == name)
+    (cast,), dtype = past.readers, encoding.dtype
+    codes = graph.add_input(ports.PAST + name, past.shape, dtype).apply("CastIn", dtype=dtype)
+    graph.inputs[graph.inputs.index(past)] = graph.inputs[-1]
+    del graph.inputs[-1]
+    graph.replace(cast, values := codes.apply("FromCodes", encoding=encoding, dtype=cast.dtype))
+    moved = [values]
+    for tensor in moved:
+        moved += [reader for reader in tensor.readers if reader.op != "MatMul"]
+    for joined in [x for x in moved if x.op == "Concat"]:
+        for x in [x for x in joined.inputs if x not in moved]:
+            graph.replace(x, x.apply("Snap", encoding=encoding), [joined])
+        readers = list(joined.readers)
+        graph.replace(joined, joined.apply("Snap", encoding=encoding), readers)
+    snapped = new.inputs[0].apply("Snap", encoding=encoding).apply("ToCodes", encoding=encoding, dtype=dtype)
+    graph.replace(new.inputs[0], snapped, [new])
+    new.dtype, new.params = dtype, {"dtype": dtype}
