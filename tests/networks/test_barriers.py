@@ -8,8 +8,8 @@ IMAGE = {"x": normal(1, 32, 16, 20)}
 
 
 def test_a_wide_pad_before_a_convolution():
-    nodes = "p = Pad(x, pads, fill) y = Conv(p, w)"
-    check_on_htp(nodes, {"x": normal(1, 8, 7, 39)}, pads=[0, 0, 5, 0, 0, 0, 2, 0], fill=1.0, w=normal(8, 8, 3, 3))
+    nodes = "p = Pad(x, pads) y = Conv <group=8> (p, w)"
+    check_on_htp(nodes, {"x": normal(1, 8, 7, 39)}, pads=[0, 0, 5, 5, 0, 0, 2, 5], w=normal(8, 1, 4, 4))
 
 
 @pytest.mark.parametrize(
@@ -18,7 +18,7 @@ def test_a_wide_pad_before_a_convolution():
 def test_a_crop_before_an_unpadded_window(window):
     nodes = f"c = Conv(x, mix) crop = Slice(c, starts, ends, axes) y = {window}"
     weights = {"mix": normal(32, 32, 1, 1, scale=0.2), "w": normal(32, 1, 3, 3)}
-    check_on_htp(nodes, IMAGE, starts=[1, 5], ends=[16, 20], axes=[2, 3], **weights)
+    check_on_htp(nodes, IMAGE, starts=[0, 5], ends=[16, 20], axes=[2, 3], **weights)
 
 
 def test_padded_channels():
