@@ -45,7 +45,8 @@ def supported_ops() -> dict[str, str]:
     schemas = [schema for schema in defs.get_all_schemas() if schema.name not in REASON_OF]
     rows = {(schema.domain, schema.name): EXPANDED for schema in schemas if has_function(schema)}
     rows |= {key: (builder.__doc__ or "").strip().partition("\n")[0] for key, builder in builders().items()}
-    return {".".join(filter(None, key)): limits for key, limits in sorted(rows.items())}
+    public = sorted(key for key in rows if not key[0].startswith("_"))  # the quantizer has a domain of its own
+    return {".".join(filter(None, key)): rows[key] for key in public}
 
 
 def ops_page() -> str:
