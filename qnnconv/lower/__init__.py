@@ -11,6 +11,7 @@ from qnnconv.lower import (
     integers,
     narrow,
     norms,
+    products,
     quantized,
     quirks,
     ranks,
@@ -27,6 +28,7 @@ from qnnconv.passes import extremes, movement
 _FORMS = Rules(
     written_out.rules,
     slices.rules,
+    products.rules,
     convolutions.rules,
     norms.rules,
     quantized.rules,
@@ -41,7 +43,7 @@ def lower(graph: Graph, soc: Soc) -> None:
     bounds = Bounds()
     rewrite(graph, extremes.divisions, once=True)
     rewrite(graph, wide.rules(bounds), once=True)
-    rewrite(graph, Rules(narrow.rules(bounds), unsigned.rules), once=True)
+    rewrite(graph, Rules(quirks.clips, narrow.rules(bounds), unsigned.rules), once=True)
     prepare_edges(graph)
     rewrite(graph, _FORMS)
     rewrite(graph, Rules(quirks.floats, quirks.integers(bounds)), once=True)

@@ -93,7 +93,7 @@ def mask_bit_by_bit(y: Tensor) -> Tensor:
 @rules("Sign")
 def clip_for_the_sign(y: Tensor) -> Tensor | None:
     """Older SDKs have no Sign of integers."""
-    return None if y.is_float else fn.clip(y.inputs[0], -1, 1)
+    return None if y.is_float else fn.clip(y.inputs[0].cast(INT32), -1, 1).cast(y.dtype)
 
 
 @rules("Mul")

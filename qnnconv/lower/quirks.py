@@ -13,7 +13,22 @@ SMALLEST_FP16 = 2.0**-24
 UNDERFLOWING_EXPONENT = -18.0
 _DOMAINS = {"Exp": (UNDERFLOWING_EXPONENT, 11.0859375), "Log": (SMALLEST_FP16, FP16_MAX), "Atan": (-8192, 8192)}
 
+clips = Rules()
 floats = Rules()
+
+
+def _limits(y: Tensor) -> tuple[float, float]:
+    """The range that an op clips its input to."""
+    if y.op in ("Max", "Min") and (bound := y.inputs[1].scalar) is not None:
+        return (bound, math.inf) if y.op == "Max" else (-math.inf, bound)
+    return y.params.get("min_value", 0 if y.op == "Relu" else -math.inf), y.params.get("max_value", math.inf)
+
+
+@clips("Max", "Min", "Clip", "Relu")
+def fold_disjoint_clips(y: Tensor) -> Tensor | None:
+    """The compiler joins them into one clip, with its ends the wrong way round."""
+    (low, high), (least, most) = _limits(y), _limits(y.inputs[0])
+    return fn.full(y, y.shape, low) if most < low else fn.full(y, y.shape, high) if least > high else None
 
 
 @floats("Exp", "Log", "Atan")

@@ -121,7 +121,10 @@ class RandomGraph:
         node.name = node.name and f"{node.name}_{len(self.nodes)}"
         self.nodes.append(node)
         self.values.update(zip(names, results))
-        self.pool += [name for name, y in zip(names, results) if y.size and not (op in INEXACT and y.dtype.kind == "f")]
+        for name, y in zip(names, results):
+            cancels = op == "ReduceSum" and not y.all()  # the HTP leaves a trace of the terms in place of zero
+            if y.size and not (y.dtype.kind == "f" and (op in INEXACT or cancels)):
+                self.pool.append(name)
 
     def axis(self, value):
         return self.random.randrange(-value.ndim, value.ndim)

@@ -110,3 +110,13 @@ def test_written_out_exponentials_do_not_overflow():
         flat = ReduceSum<keepdims=0>(e, axes)  log_sum = Log(flat)  more = Add(e, one)  softplus = Log(more)
     """
     check_each_value(nodes, {"x": normal(3, 9, 5) * 20}, "softmax log_sum softplus", axes=[1], one=1.0)
+
+
+def test_clips_whose_ranges_do_not_meet():
+    nodes = "low = Min(x, two)  y = Max(low, three)  signs = Sign(bytes)"
+    check_on_htp(nodes, {"x": normal(40) * 4, "bytes": np.uint8([0, 1, 200])}, "y signs", two=2.0, three=3.0)
+
+
+def test_matrices_shared_by_a_reshaped_batch():
+    inputs = {"x": normal(4, 48, 32), "w": normal(1, 6, 32, 32)}
+    check_on_htp("heads = Reshape(x, shape)  y = MatMul(heads, w)", inputs, shape=[4, 6, 8, 32])

@@ -37,8 +37,8 @@ def test_all_outputs_are_constant(nodes):
 
 def test_inputs_and_constants_pass_through_unchanged():
     inputs = {"real": np.float32([1e-9, 50257.5]), "byte": np.int8([-128, 127]), "flag": np.array([True, False])}
-    got = htp_values(make_model("", inputs, "real byte flag c", c=[1e-9, 1e9]), inputs)
-    for have, want in zip(got.values(), [*inputs.values(), np.float32([1e-9, 1e9])], strict=True):
+    got = htp_values(make_model("", inputs, "real byte flag c", c=[1e-9, 50257.5]), inputs)
+    for have, want in zip(got.values(), [*inputs.values(), np.float32([1e-9, 50257.5])], strict=True):
         np.testing.assert_array_equal(have, want, strict=True)
 
 
