@@ -118,5 +118,6 @@ def test_clips_whose_ranges_do_not_meet():
 
 
 def test_matrices_shared_by_a_reshaped_batch():
-    inputs = {"x": normal(4, 48, 32), "w": normal(1, 6, 32, 32)}
-    check_on_htp("heads = Reshape(x, shape)  y = MatMul(heads, w)", inputs, shape=[4, 6, 8, 32])
+    inputs = {"x": normal(4, 48, 32), "w": normal(1, 6, 32, 32), "one": normal(32, 32)}
+    nodes = "heads = Reshape(x, shape)  y = MatMul(heads, w)  z = MatMul(heads, one)"
+    check_on_htp(nodes, inputs, "y z", shape=[4, 6, 8, 32])
