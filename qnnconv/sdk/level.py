@@ -23,7 +23,10 @@ AT_NO_LOSS = (
     "Pad",
 )
 FUSED_AFTER_CONV = ("Relu", "Clip", "Gelu", "HardSwish", "Sigmoid", "Tanh")
-UNPROVEN_AT_LEVEL_1 = ("Conv3d", "TransposeConv2d", "PoolMax2d", "PoolAvg2d")
+PROVEN_AT_LEVEL_1 = (
+    *AT_NO_LOSS, "CastIn", "CastOut", "Transpose", "Tile", "SpaceToDepth", "ReduceMin", "ReduceMax", "ReduceMean",
+    "ReduceSum",
+)  # fmt: skip
 
 
 def level_for(graph: Graph, wanted: int | None = None) -> int:
@@ -33,8 +36,14 @@ def level_for(graph: Graph, wanted: int | None = None) -> int:
 
 
 def _is_right_at_level_1(tensor: Tensor) -> bool:
-    """There a strided depthwise convolution can give noise. So only what the tests run at that level may use it."""
-    return not tensor.inputs or (tensor.op not in UNPROVEN_AT_LEVEL_1 and tensor.params.get("group", 1) == 1)
+    """There, tensors with a batch axis and some convolutions give noise. So it takes only what transformers need."""
+    if not tensor.inputs:
+        return True
+    if tensor.rank > 4 or (tensor.rank == 4 and tensor.shape[0] > 1 and tensor.op not in ("Gather", "Reshape")):
+        return False
+    if tensor.op == "Conv2d":
+        return tensor.params["group"] == 1 and tensor.inputs[1].shape[0] == 1 and tensor.inputs[1].is_constant
+    return tensor.op in PROVEN_AT_LEVEL_1 or OPS[tensor.op].kind is Kind.ELEMENTWISE
 
 
 def _fastest_level(graph: Graph) -> int:
