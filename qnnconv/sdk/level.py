@@ -39,7 +39,9 @@ def _is_right_at_level_1(tensor: Tensor) -> bool:
     """There, tensors with a batch axis and some convolutions give noise. So it takes only what transformers need."""
     if not tensor.inputs:
         return True
-    if tensor.rank > 4 or (tensor.rank == 4 and tensor.shape[0] > 1 and tensor.op not in ("Gather", "Reshape")):
+    if tensor.rank > 4 or (
+        tensor.rank == 4 and tensor.shape[0] > 1 and tensor.op not in ("Gather", "Reshape", "RmsNorm")
+    ):
         return False
     if tensor.op == "Conv2d":
         return tensor.params["group"] == 1 and tensor.inputs[1].shape[0] == 1 and tensor.inputs[1].is_constant
