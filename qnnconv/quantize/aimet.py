@@ -17,7 +17,7 @@ from qnnconv.graph import Array, Shape, Tensor
 from qnnconv.graph.encoding import Encoding, requantize
 from qnnconv.graph.names import NamePool
 
-PRIVATE_DOMAIN = "_qnnconv"
+PRIVATE_DOMAIN = "_qnnconv"  # the underscore keeps it out of the list of ops
 
 
 class Entry(NamedTuple):
@@ -62,6 +62,14 @@ def _from_offsets(name: str, scale: Any, offset: Any, bits: int, symmetric: bool
     return Entry(name, np.array(scale, float), zero_point - signed * 2 ** (bits - 1), bits, signed, None, block)
 
 
+def _require_whole(name: str, zero_points: Any) -> None:
+    if (np.array(zero_points, float) % 1).any():
+        raise QnnconvError(
+            f"the encoding of {name!r} has a zero point between two codes, which the HTP cannot hold. "
+            "Export it with no zero point shift"
+        )
+
+
 def _version_0(stored: dict[str, Any]) -> Iterator[Entry]:
     for name, channels in (stored["activation_encodings"] | stored["param_encodings"]).items():
         if (first := channels[0]).get("dtype", "int").lower() == "int":
@@ -83,6 +91,7 @@ def _version_1(stored: dict[str, Any]) -> Iterator[Entry]:
             scale = (np.array(each["scale"], float)[:, None] * steps).ravel()
             yield Entry(name, scale, np.asarray(0), int(each["compressed_bw"]), True, None, block)
         else:
+            _require_whole(name, each.get("zero_point_shift", 0))
             yield _from_offsets(name, each["scale"], each["offset"], int(each["bw"]), each["is_sym"], block)
 
 
@@ -96,7 +105,8 @@ def _version_2(stored: dict[str, Any]) -> Iterator[Entry]:
             scale = _expanded(nested["x"], nested["x_scale"], each["axis"])
         else:
             scale = np.array(each["y_scale"], float)
-        zero_point = np.rint(np.array(each.get("y_zero_point") or 0, float)).astype(np.int64)
+        _require_whole(each["name"], given := each.get("y_zero_point") or 0)
+        zero_point = np.array(given, float).astype(np.int64)
         axis, block = int(each.get("axis", 1) or 0), int(each.get("block_size") or 0)
         yield Entry(each["name"], scale, zero_point, int(kind[2]), not kind[1], axis, block)
 

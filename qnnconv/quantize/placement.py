@@ -9,6 +9,7 @@ from qnnconv.graph import Graph, Tensor
 from qnnconv.graph.encoding import Encoding
 from qnnconv.lower.quantized.forms import computes_well, selects
 from qnnconv.lower.quantized.weights import PRODUCTS
+from qnnconv.quantize.exact import exact_ops
 from qnnconv.quantize.ranges import Range, Statistics, softmax_ranges
 from qnnconv.quantize.weights import corrected_bias, quantized_weights
 
@@ -37,9 +38,11 @@ def assign(
     snap_outputs: bool = False,
 ) -> None:
     """For an optimised graph, in which what is quantized already stays as it is. `seen` comes from `observe`."""
-    order = [tensor for tensor in graph.order() if tensor.inputs]
+    exact = exact_ops(graph)
+    order = [tensor for tensor in graph.order() if tensor.inputs and tensor not in exact]
     wanted = {y: bits for y in order if (bits := precision_of(y).activations) and y.is_float and computes_well(y, bits)}
-    placer = _Placer(graph, seen, method)
+    wanted |= {y: 16 for y in attention_ops(order) if y in wanted}  # which the HTP runs faster than in 8 bits
+    placer = _Placer(graph, seen, method, exact)
     for y, bits in wanted.items():
         placer.hold_result(y, bits)
     for y, bits in wanted.items():
@@ -63,14 +66,26 @@ def assign(
     graph.prune()
 
 
+def attention_ops(order: list[Tensor]) -> set[Tensor]:
+    """The two products of each attention, and its Softmax and masking."""
+    found = set[Tensor]()
+    for softmax in (y for y in order if y.op == "Softmax"):
+        steps = [softmax, softmax.inputs[0]]
+        while steps[-1].op in ("Add", "Mul", "Div", "Select", "Reshape"):
+            steps.append(max(steps[-1].inputs, key=lambda x: (x.op == "MatMul", x.is_float, x.size)))
+        if steps[-1].op == "MatMul":
+            found.update(steps, (reader for reader in softmax.readers if reader.op == "MatMul"))
+    return found
+
+
 def _input_means(conv: Tensor, seen: Mapping[Tensor, Statistics]) -> "np.ndarray | None":
     statistics = seen.get(conv.inputs[0])
     return None if statistics is None else np.asarray(statistics.channel_sums / statistics.samples)
 
 
 class _Placer:
-    def __init__(self, graph: Graph, seen: Mapping[Tensor, Statistics], method: str) -> None:
-        self._graph, self._seen, self._method = graph, seen, method
+    def __init__(self, graph: Graph, seen: Mapping[Tensor, Statistics], method: str, exact: set[Tensor]) -> None:
+        self._graph, self._seen, self._method, self._exact = graph, seen, method, exact
         self._scores = softmax_ranges(graph, seen)
         self._held: dict[Tensor, int] = {}  # the bits of the Snap that all of a tensor's readers get
         self._narrowed: dict[Tensor, list[Tensor]] = {}  # readers that get a tensor in 8 bits although it has 16
@@ -84,7 +99,7 @@ class _Placer:
 
     def hold_operand(self, reader: Tensor, x: Tensor, bits: int, is_weights: bool = False) -> None:
         source = x
-        while source not in self._held and (earlier := _copied_from(source)) is not None:
+        while source not in self._held and source not in self._exact and (earlier := _copied_from(source)) is not None:
             source = earlier
         if source.op in ("Snap", "FromCodes"):
             return
@@ -103,7 +118,7 @@ class _Placer:
             graph.origin = x.origin
             graph.replace(x, x.apply("Snap", encoding=self._encoding(x, 8)), dict.fromkeys(readers))
         for x, bits in self._held.items():
-            graph.origin, readers = x.origin, list(x.readers)
+            graph.origin, readers = x.origin, [reader for reader in x.readers if reader not in self._exact]
             snap = x.apply("Snap", encoding=self._encoding(x, bits))
             graph.replace(x, snap, [reader for reader in readers if reader is not snap])
 

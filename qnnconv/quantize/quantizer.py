@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from qnnconv import pipeline
 from qnnconv.accuracy.snr import output_snr_db
 from qnnconv.accuracy.verify import MADE_UP, run_both, trial_inputs
 from qnnconv.arrays import Port
 from qnnconv.chips import find_soc
-from qnnconv.errors import QnnconvError, UsageError
+from qnnconv.errors import Origin, QnnconvError, UsageError
 from qnnconv.frontend.reader import Model
-from qnnconv.frontend.translate import output_names
+from qnnconv.frontend.translate import output_names, translate
 from qnnconv.graph import Graph, Tensor
 from qnnconv.options import Options
 from qnnconv.quantize import aimet
@@ -21,7 +22,7 @@ from qnnconv.quantize.calibration import Calibration, Sample
 from qnnconv.quantize.mixing import Mix, groups_of
 from qnnconv.quantize.placement import PRECISIONS, Precision, assign
 from qnnconv.quantize.ranges import Statistics, observe
-from qnnconv.quantize.saving import save_encodings
+from qnnconv.quantize.saving import fused_away, save_encodings
 from qnnconv.quantize.simulation import Simulation
 
 RUINED_DB = 6.0  # the noise is then half as large as the signal
@@ -45,6 +46,7 @@ class Quantizer:
         self.precision = "w8a16" if options.precision == "auto" else options.precision
         self.mix: Mix | None = None  # overrides `precision`
         self._samples: Sequence[Sample] = ()
+        self._chosen: tuple[dict[Origin | None, Precision], str] = {}, "minmax"  # by node, and the method
         self._learnt: dict[int | None, _Learnt] = {}  # by the narrowest activations
 
     def quantize(self, graph: Graph) -> None:
@@ -57,9 +59,8 @@ class Quantizer:
         def precision_of(y: Tensor) -> Precision:
             return PRECISIONS[mix[groups[y]]] if mix else precision
 
+        self._chosen = {y.origin: precision_of(y) for y in graph.order() if y.inputs}, method
         assign(graph, seen, precision_of, method, self._may_change_weights, snap_outputs=integer_only and bool(seen))
-        if self.options.save_encodings is not None:
-            save_encodings(graph, self.original, Path(self.options.save_encodings))
 
     def open_samples(self, graph: Graph) -> None:
         if self.options.calibration is not None and not self._samples:
@@ -105,7 +106,21 @@ class Quantizer:
             notes.append(MADE_UP)
         elif self.options.inputs is None and len(self._samples) == 1:
             notes.append("the SNR was measured on the one calibration sample, so it flatters")
+        if self.options.save_encodings is not None:
+            self.save(Path(self.options.save_encodings))
         return ratios
+
+    def save(self, path: Path) -> None:
+        """Rewrites leave few of the model's tensors, so a graph without any is quantized in the same way."""
+        (chosen, method), graph = self._chosen, translate(self.model, self.options)
+        precisions, last = dict[Origin | None, Precision](), next(iter(chosen.values()))
+        for y in (y for y in graph.order() if y.inputs):
+            last = precisions[y.origin] = chosen.get(y.origin, last)  # a node that was folded away goes with its layer
+        seen = self._observed(graph) if any(each.activations for each in precisions.values()) else {}
+        unseen = fused_away(graph, pipeline.simplified(self.model, self.options))
+        snap_outputs = bool(seen) and not find_soc(self.options.soc).fp16
+        assign(graph, seen, lambda y: precisions[y.origin]._replace(weights=None), method, snap_outputs=snap_outputs)
+        save_encodings(graph, self.original, precisions, unseen, path)
 
     @property
     def _may_change_weights(self) -> bool:
@@ -122,25 +137,25 @@ class Quantizer:
         else:
             yield from (self._samples[at] for at in range(len(self._calibrating()), len(self._samples)) or [0])
 
+    def _observed(self, graph: Graph) -> dict[Tensor, Statistics]:
+        try:
+            return observe(graph, (self._samples[at] for at in self._calibrating()))
+        except IndexError as error:
+            raise QnnconvError(f"the model cannot run on the calibration data: {error}") from None
+
     def _learn(self, graph: Graph, precision: Precision) -> _Learnt:
         given = self.options.calibration_method
         methods = METHODS if given == "auto" and precision.activations == 8 else [given.replace("auto", "minmax")]
-
-        def observed(trial: Graph) -> dict[Tensor, Statistics]:
-            try:
-                return observe(trial, (self._samples[at] for at in self._calibrating()))
-            except IndexError as error:
-                raise QnnconvError(f"the model cannot run on the calibration data: {error}") from None
 
         def best(trial: Graph, seen: dict[Tensor, Statistics], choices: Sequence[str]) -> tuple[float, str]:
             simulation = self.simulation(trial, seen)
             return min((simulation.noise(lambda _: precision, method, True), method) for method in choices)
 
-        seen = observed(graph)
+        seen = self._observed(graph)
         plain, (balanced, _) = _by_place(graph, seen), graph.copy()
         can_balance = self._may_change_weights and balance(balanced, _by_tensor(balanced, plain))
         noise, method = best(graph, seen, methods) if can_balance or len(methods) > 1 else (0, methods[0])
-        if can_balance and best(balanced, evened := observed(balanced), [method])[0] < noise:
+        if can_balance and best(balanced, evened := self._observed(balanced), [method])[0] < noise:
             return _Learnt(plain, _by_place(balanced, evened), method)
         return _Learnt(None, plain, method)
 
@@ -165,5 +180,7 @@ def _check(options: Options) -> None:
         )
     if options.precision == "auto" and options.min_snr is None:
         raise UsageError("--precision auto needs an accuracy to reach. Give it with --min-snr, such as 20")
+    if options.encodings is not None and options.save_encodings is not None:
+        raise UsageError("--save-encodings writes what calibration found, so it does not go with --encodings")
     if options.precision == "fp16" and options.encodings is None:
         raise UsageError("--calibration and --save-encodings need a --precision to quantize to")

@@ -118,6 +118,9 @@ def _operand(tensor: Tensor, x: Tensor, beside: Encoding, result: Encoding, bits
     values = x.value
     if tensor.op == "Add":  # beyond these the result saturates anyway, as it does under a mask
         values = np.clip(values, result.limits[0] - beside.limits[1], result.limits[1] - beside.limits[0])
+    elif tensor.op == "Mul":
+        most = max(map(abs, result.limits)) / float(beside.scale)
+        values = np.clip(values, -most, most)
     values = np.nan_to_num(values)
     return Encoding.covering(float(values.min()), float(values.max()), bits)
 
@@ -165,7 +168,13 @@ def _product_form(tensor: Tensor, wanted: Encoding, soc: Soc) -> Form | None:
         if soc.fp16 and tensor.op == "Conv2d" and weights.encoding_beside_floats(tensor):
             return None  # beside fp16 the weights stay exact, and small
         for_weights = weights.nearest_encoding(tensor, soc)
-    bits = max(bits, for_weights.bits)
+    bits = 16 if _is_slow_in_bytes(tensor) else max(bits, for_weights.bits)
     source = widened(source, bits)
     rest = weights.with_bias(for_weights, biases[0], source) if biases else (for_weights,)
     return Form([source, *rest], widened(wanted, bits))
+
+
+def _is_slow_in_bytes(product: Tensor) -> bool:
+    """At other strides, a depthwise convolution takes some twenty times as long in 8 bits as in 16."""
+    is_depthwise = product.op == "Conv2d" and product.params["group"] > 1 and product.inputs[1].shape[2] == 1
+    return is_depthwise and max(product.params["stride"]) > 2 and tuple(product.params["stride"]) != (3, 3)
