@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from qnnconv import pipeline
 from qnnconv.chips import DEFAULT_SOC, Soc, find_soc
@@ -40,7 +40,7 @@ class Variant:
     constants: Mapping[str, "ArrayLike"] = field(default_factory=dict)
     outputs: Sequence[str] = ()
     inputs: "Arrays | None" = None
-    precision: str = "fp16"
+    precision: Literal["fp16", "w8a8", "w8a16", "w4a16", "w8f16"] = "fp16"
     calibration: "Arrays | Sequence[Mapping[str, Array]] | None" = None
 
 
@@ -82,8 +82,14 @@ def combine(
         draft, lowered = drafts.add(Path(output)), []
         for name, (model, options) in jobs.items():
             progress(f"Converting graph {name}")
-            lowered.append(graph := pipeline.prepare(model, options))
+            if quantizer := pipeline.quantizer_for(model, options):
+                quantizer.may_change_weights = False  # graphs share only weights that are equal
+            lowered.append(graph := pipeline.prepare(model, options, quantizer))
             graph.name = name
+            if quantizer:  # it is measured alone, as any quantized model is
+                compile_together([graph], draft, chip, False, sdk, verbose)
+                ratios = quantizer.confirm(draft, graph.notes)
+                graph.notes += [f"{port!r} has an SNR of {ratio} dB" for port, ratio in ratios.items()]
             notes += [f"{name}: {note}" for note in graph.notes]
         progress("Compiling")
         _, estimates = compile_together(lowered, draft, chip, emulator, sdk, verbose)

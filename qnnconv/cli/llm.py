@@ -1,5 +1,6 @@
 """Commands for language models."""
 
+import sys
 from typing import Any
 
 import click
@@ -62,7 +63,7 @@ def llm(model: str, output: str, **options: Any) -> None:
 @sdk_options
 def generate(bundle: str, decode: Any, cpu_model: str | None, sdk: str | None, verbose: bool, **request: Any) -> None:
     """Stream text from a bundle on the HTP (on x86, the emulator)."""
-    on_terminal = click.get_text_stream("stdout").isatty()
+    on_terminal = sys.stdout.isatty()
     with qnnconv.Generator(bundle, decode=decode, cpu_model=cpu_model, sdk=sdk, verbose=verbose) as generator:
         for piece in generator.stream(**request):
             click.echo("\t".join(map(printable, piece.split("\t"))) if on_terminal else piece, nl=False, color=True)

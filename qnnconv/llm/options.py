@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from typing import Literal
 
 from qnnconv.chips import DEFAULT_SOC
 from qnnconv.errors import UsageError
@@ -18,7 +19,7 @@ class BundleOptions:
     soc: str = DEFAULT_SOC
     context: int | None = None  # the prompt and the answer together, in tokens
     chunk: int | None = None  # tokens in one run of the prefill graph
-    precision: str = "fp16"
+    precision: Literal["fp16", "w8f16", "w8a16", "w4a16"] = "fp16"
     calibration: PathLike | None = None  # a text file
     calibration_tokens: int = DEFAULT_CALIBRATION_TOKENS
     part_mb: float = DEFAULT_PART_MB

@@ -10,7 +10,7 @@ from qnnconv.llm.decoder import Decoder, blaming
 from qnnconv.llm.graft import Graft
 
 
-def plan_parts(decode: Decoder, bytes_per_weight: float, most_bytes: int) -> list[range]:
+def plan_parts(decode: Decoder, bytes_per_weight: float, most_bytes: float) -> list[range]:
     """The layers of each part, as many as fit. The output layer counts as one more, after the last."""
     sizes = [
         bytes_per_weight * count_weights(build_part(decode, decode, range(layer, layer + 1)))

@@ -10,7 +10,8 @@ from qnnconv.llm.rehearsal import Feeds
 from qnnconv.quantize.placement import PRECISIONS, assign
 from qnnconv.quantize.ranges import HEADROOM, Statistics, observe
 
-LOGITS_HEADROOM = 2.0  # the output layer is calibrated on one token a chunk, and must never clip the best
+ROOM = 1.6  # beside the quantizer's own headroom
+MASSIVE = 256.0  # such values come from the first token, which calibration sees, and leave no bits to spare
 
 Seen = Mapping[Tensor, Statistics]
 
@@ -21,12 +22,12 @@ def quantize_part(prefill: Graph, decode: Graph, samples: Sequence[Sequence[Feed
     seen = [observe(graph, feeds) if precision.activations else {} for graph, feeds in zip(graphs, samples)]
     if precision.activations:
         _widen(_alike(decode, seen[1]), _alike(prefill, seen[0]))
+        for graph, statistics in zip(graphs, seen):
+            _leave_room(graph, statistics)
         for output in [y for y in prefill.outputs if any(x.name == f"{ports.PAST}{y.name}" for x in prefill.inputs)]:
             peak = max(-seen[0][output].low, seen[0][output].high) * HEADROOM
             for graph in graphs:
                 _hold_cache(graph, str(output.name), Encoding.symmetric(peak, precision.activations).with_sign(False))
-        for graph, statistics in zip(graphs, seen):
-            _widen_output_layer(graph, statistics)
     for graph, statistics in zip(graphs, seen):
         assign(graph, statistics, lambda _: precision)
 
@@ -34,10 +35,10 @@ def quantize_part(prefill: Graph, decode: Graph, samples: Sequence[Sequence[Feed
 def _alike(graph: Graph, seen: Seen) -> dict[object, list[Statistics]]:
     """Statistics by what a tensor has in common with its counterpart in the other graph."""
     keys = [x.shape[-1] for x in graph.inputs if x.name == ports.MASK]
-    groups = defaultdict(list)
+    groups: dict[object, list[Statistics]] = defaultdict(list)
     for x, statistics in seen.items():
         groups[x.name, x.origin, x.op, "keys" if x.shape[-1] in keys else x.shape[-1]].append(statistics)
-    return dict(groups)
+    return groups
 
 
 def _widen(few: Mapping[object, list[Statistics]], many: Mapping[object, list[Statistics]]) -> None:
@@ -50,17 +51,16 @@ def _widen(few: Mapping[object, list[Statistics]], many: Mapping[object, list[St
                 statistics.least_row_top = min(statistics.least_row_top, other.least_row_top)
 
 
-def _widen_output_layer(graph: Graph, seen: Seen) -> None:
+def _leave_room(graph: Graph, seen: Seen) -> None:
+    """Each head has ranges of its own, and the output layer sees one token a chunk: few values to learn from."""
+    for statistics in seen.values():
+        if (peak := max(-statistics.low, statistics.high)) < MASSIVE:
+            statistics.low, statistics.high = -peak * ROOM if statistics.low else 0, peak * ROOM
     layer = [y for y in graph.outputs if y.name == ports.LOGITS]
     for tensor in layer:
         layer += [x for x in tensor.inputs if x in seen and tensor.op != "Conv2d"]
-    peak = max((max(-seen[x].low, seen[x].high) for x in layer), default=0) * LOGITS_HEADROOM
-    for tensor in layer:
-        seen[tensor].low, seen[tensor].high = -peak, peak
-    if any(x.name == ports.FINAL for x in graph.inputs):
-        for tensor in seen.keys() - set(layer):
-            peak = max(-seen[tensor].low, seen[tensor].high) * LOGITS_HEADROOM
-            seen[tensor].low, seen[tensor].high = -peak, peak
+    for tensor in layer:  # any slice of the vocabulary may hold the best token
+        seen[tensor].low, seen[tensor].high = seen[layer[0]].low, seen[layer[0]].high
 
 
 def _hold_cache(graph: Graph, name: str, encoding: Encoding) -> None:

@@ -37,7 +37,14 @@ class Tokenizer:
     def stream(self, prompt: Sequence[int], tokens: Iterable[int]) -> Iterator[str]:
         """The text that each token adds. A character that spans several tokens comes with the last."""
         decoder = self._core.decode_stream(list(prompt), skip_special_tokens=True)
-        return filter(None, map(decoder.step, tokens))
+        pending: list[int] = []
+        for token in tokens:
+            pending.append(token)
+            if piece := decoder.step(token):
+                pending.clear()
+                yield piece
+        if rest := self._core.decode(pending):  # the text ended within a character
+            yield rest
 
 
 def chat_settings(folder: Path) -> tuple[str | None, dict[str, str]]:

@@ -12,7 +12,7 @@ from qnnconv.chips import SOCS
 from qnnconv.errors import QnnconvError, SdkError
 from qnnconv.files import PathLike
 from qnnconv.graph import Array
-from qnnconv.sdk.buffers import Buffers
+from qnnconv.sdk.buffers import Buffers, Side
 from qnnconv.sdk.compiler import version_of
 from qnnconv.sdk.datatypes import numpy_type
 from qnnconv.sdk.locate import find_sdk
@@ -136,7 +136,7 @@ class Session:
                     f"That takes the {twin_path(self._path).name} that is written beside it without --no-emulator"
                 )
             raise SdkError(f"{self._path} does not load ({error}): {needs}") from None
-        ports = [("inputs", port) for graph in self.info.graphs for port in graph.inputs]
+        ports: list[tuple[Side, Port]] = [("inputs", port) for graph in self.info.graphs for port in graph.inputs]
         ports += [("outputs", port) for graph in self.info.graphs for port in graph.outputs]
         self._buffers = Buffers(ports, self._process)
         return self._buffers
