@@ -1,6 +1,7 @@
 """--precision auto: the fastest mix of 8-bit, 16-bit and fp16 layers that is accurate enough."""
 
 import dataclasses
+import itertools
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
@@ -75,8 +76,8 @@ def _candidates(quantizer: Quantizer, options: Options, names: list[str], target
 
     found = [_Candidate(name) for name in names if name == names[-1] or is_hopeful(name)]
     mixer = Mixer(simulation, names, method)
-    for margin in MARGINS_DB:
-        mix = mixer.cheapest(target + margin)
+    for widest, margin in itertools.product(names[1:], MARGINS_DB):
+        mix = mixer.cheapest(target + margin, widest)
         if mix and len(set(mix.values())) > 1 and _Candidate("w8a8", mix) not in found:
             found.append(_Candidate("w8a8", mix))
     return found

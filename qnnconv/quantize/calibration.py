@@ -89,6 +89,7 @@ class _StackedArchive:
 
     def _add(self, name: str, member: object) -> None:
         assert isinstance(member, zipfile.ZipExtFile)
+        member.MAX_SEEK_READ = 2**18  # seeking reads what it passes, by default 16 MB at a time
         is_first_version = np.lib.format.read_magic(member) == (1, 0)
         read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
         self.shapes[name], is_fortran, dtype = read_header(member)

@@ -37,7 +37,7 @@ class Mixer:
     def __init__(self, simulation: Simulation, names: Sequence[str], method: str) -> None:
         """`names` are the precisions to choose from, narrowest first."""
         self._simulation, self._names, self._method = simulation, names, method
-        self._groups = groups_of(simulation.graph)
+        self._groups, self._tried = groups_of(simulation.graph), dict[tuple[tuple[int, str], ...], float]()
         numbers = sorted(set(self._groups.values()))
         floats = dict.fromkeys(numbers, "fp16")
         self._noise = {
@@ -52,27 +52,29 @@ class Mixer:
         def precision_of(tensor: Tensor) -> Precision:
             return PRECISIONS[mix[self._groups[tensor]]]
 
-        return self._simulation.noise(precision_of, self._method, correct_biases=True)
+        if (key := tuple(sorted(mix.items()))) not in self._tried:
+            self._tried[key] = self._simulation.noise(precision_of, self._method, correct_biases=True)
+        return self._tried[key]
 
-    def cheapest(self, least_snr_db: float) -> Mix | None:
+    def cheapest(self, least_snr_db: float, widest: str) -> Mix | None:
         """The first mix on the way from narrow to wide whose simulation reaches the SNR."""
         allowed = 10 ** (-least_snr_db / 10)
-        for mix in self._widening():
+        for mix in self._widening(self._names[: self._names.index(widest) + 1]):
             # Noises do not quite add up, so their sum only says when a simulation is worth running.
             if sum(self._noise[each] for each in mix.items()) <= 1.5 * allowed and self.noise(mix) <= allowed:
                 return mix
         return None
 
-    def _widening(self) -> Iterator[Mix]:
+    def _widening(self, names: Sequence[str]) -> Iterator[Mix]:
         """Each step takes away the most noise for its cycles."""
-        mix = {group: self._names[0] for group, _ in self._noise}
+        mix = {group: names[0] for group, _ in self._noise}
 
         def worth(step: tuple[int, str]) -> float:
             now = step[0], mix[step[0]]
             return (self._noise[now] - self._noise[step]) / max(self._cycles[step] - self._cycles[now], 1)
 
         yield dict(mix)
-        while steps := [(g, wider) for g, name in mix.items() for wider in self._names[self._names.index(name) + 1 :]]:
+        while steps := [(g, wider) for g, name in mix.items() for wider in names[names.index(name) + 1 :]]:
             group, mix[group] = max(steps, key=worth)
             yield dict(mix)
 

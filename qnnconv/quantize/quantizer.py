@@ -45,6 +45,8 @@ class Quantizer:
         self.model = model if options.encodings is None else aimet.with_encodings(model, options.encodings)
         self.precision = "w8a16" if options.precision == "auto" else options.precision
         self.mix: Mix | None = None  # overrides `precision`
+        # An encodings file can say nothing of balanced weights or corrected biases.
+        self.may_change_weights = options.save_encodings is None
         self._samples: Sequence[Sample] = ()
         self._chosen: tuple[dict[Origin | None, Precision], str] = {}, "minmax"  # by node, and the method
         self._learnt: dict[int | None, _Learnt] = {}  # by the narrowest activations
@@ -60,7 +62,7 @@ class Quantizer:
             return PRECISIONS[mix[groups[y]]] if mix else precision
 
         self._chosen = {y.origin: precision_of(y) for y in graph.order() if y.inputs}, method
-        assign(graph, seen, precision_of, method, self._may_change_weights, snap_outputs=integer_only and bool(seen))
+        assign(graph, seen, precision_of, method, self.may_change_weights, snap_outputs=integer_only and bool(seen))
 
     def open_samples(self, graph: Graph) -> None:
         if self.options.calibration is not None and not self._samples:
@@ -122,11 +124,6 @@ class Quantizer:
         assign(graph, seen, lambda y: precisions[y.origin]._replace(weights=None), method, snap_outputs=snap_outputs)
         save_encodings(graph, self.original, precisions, unseen, path)
 
-    @property
-    def _may_change_weights(self) -> bool:
-        """An encodings file can say nothing of balanced weights or corrected biases."""
-        return self.options.save_encodings is None
-
     def _calibrating(self) -> range:
         spared = 0 if self.options.inputs is not None else min(-(-(len(self._samples) - 1) // 8), MOST_HELD_OUT)
         return range(len(self._samples) - spared)
@@ -153,7 +150,7 @@ class Quantizer:
 
         seen = self._observed(graph)
         plain, (balanced, _) = _by_place(graph, seen), graph.copy()
-        can_balance = self._may_change_weights and balance(balanced, _by_tensor(balanced, plain))
+        can_balance = self.may_change_weights and balance(balanced, _by_tensor(balanced, plain))
         noise, method = best(graph, seen, methods) if can_balance or len(methods) > 1 else (0, methods[0])
         if can_balance and best(balanced, evened := self._observed(balanced), [method])[0] < noise:
             return _Learnt(plain, _by_place(balanced, evened), method)

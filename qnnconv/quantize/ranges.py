@@ -11,7 +11,8 @@ from qnnconv.graph.interpret import trace
 BINS = 4096
 MOST_COUNTED = 2**17  # values of one sample that go into a histogram
 PERCENTILE = 99.99
-HEADROOM = 1.25  # for values that calibration did not see; with 16 bits it costs next to nothing
+# For values that calibration did not see; with 16 bits it costs next to nothing. A mask's 1 still has a code.
+HEADROOM = 5 / 3
 UNSEEN_BY_SOFTMAX = 14.0  # a score this far below the best of its row weighs under a millionth
 
 Range = tuple[float, float]

@@ -1,5 +1,7 @@
 """The walk that decides which tensors are integer, and puts conversions between them and the rest."""
 
+import numpy as np
+
 from qnnconv.chips import Soc
 from qnnconv.graph import Graph, Tensor
 from qnnconv.graph.encoding import Encoding, requantize
@@ -121,6 +123,8 @@ class _Walk:
             x = x.inputs[0]  # with no rounding to fp16 on the way
         if x.encoding is None and encoding.signed:
             x = self.as_codes(x, encoding.with_sign(False))
+        if x.encoding and (between := _step_between(x.encoding, encoding)):
+            x = self._kept_rounded(self.as_codes(x, between))
         if x.encoding and encoding.scale < x.encoding.scale and not _is_subdivision(encoding, x.encoding):
             x = self._kept_rounded(x)
         result = x.apply("Convert" if x.encoding else "Quantize", encoding=encoding, dtype=FLOAT32)
@@ -133,9 +137,18 @@ class _Walk:
         return self._kept_rounded(x).apply("Dequantize", dtype=FLOAT32)
 
 
+def _step_between(source: Encoding, target: Encoding) -> Encoding | None:
+    """Whatever the scales say, Convert multiplies 16-bit codes by at most 8192, or by 1 if its result has 8 bits."""
+    if source.bits <= 8 or source.scale <= target.scale * (8192 if target.bits > 8 else 1):
+        return None
+    if target.bits <= 8:
+        return widened(target, 16)
+    return Encoding(source.scale / 256, np.asarray(2**15), 16, False)
+
+
 def _is_subdivision(fine: Encoding, coarse: Encoding) -> bool:
     """Widening for an op's sake, which gains from any rounding that is lost."""
-    return fine == widened(coarse, fine.bits)
+    return fine.bits >= coarse.bits and fine == widened(coarse, fine.bits)
 
 
 def _rewire(tensor: Tensor, inputs: list[Tensor]) -> None:
