@@ -1,15 +1,19 @@
 """Finding the largest and the smallest values."""
 
+import math
+
 import numpy as np
 
 from op_builders.scatter import scatter_elements
 from qnnconv.frontend.builder import OpBuilder, register
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
-from qnnconv.graph.integers import EXACT_IN_FLOAT32, floor_divide, floor_mod, is_narrow
-from qnnconv.graph.types import INT32, INT64
+from qnnconv.graph.integers import EXACT_IN_FLOAT32, INT32_MIN
+from qnnconv.graph.types import FLOAT16, FP16_MAX, INT32, INT64
 
-LONGEST_SORT = 2**12  # two places in a row of this length make one key that float32 holds
+LONGEST_SORT = 2**12  # values that are compared in all pairs
+MOST_SEARCHES = 8  # so many ArgMax ops cost less than one TopK
+BLOCK = 128
 
 
 @register("ArgMax", "ArgMin")
@@ -31,54 +35,73 @@ class TopKBuilder(OpBuilder):
         self, x: Tensor, k: Tensor | int, *, axis: int = -1, largest: int = 1, sorted: int = 1
     ) -> tuple[Tensor, ...]:
         (count,) = self.ints(k, "k") if isinstance(k, Tensor) else (k,)
-        rows = fn.move_axis(x, axis, -1)
-        self.require(0 <= count <= rows.shape[-1], f"it cannot take {count} of {rows.shape[-1]} values")
-        keys = rows if rows.is_float else rows.cast(INT32)
-        keys = keys if largest else -keys if keys.is_float else -1 - keys
-        if not x.is_float and not is_narrow(x.dtype) and count > 1:
-            places = _top_wide_integers(keys, count)
-        else:
-            places = _top(keys, count) if self.wants(1) or count == 1 else keys.apply("TopK", k=count)
-        return fn.move_axis(_pick(rows, places), -1, axis), fn.move_axis(places, -1, axis).cast(INT64)
+        moved = fn.move_axis(x, axis, -1)
+        self.require(0 <= count <= moved.shape[-1], f"it cannot take {count} of {moved.shape[-1]} values")
+        rows = moved.reshape((math.prod(moved.shape[:-1]), moved.shape[-1]))
+        keys = rows if rows.is_float or rows.is_constant else rows.cast(INT32)
+        keys = keys if largest else -keys if keys.is_float else -1 - keys.cast(INT64)
+        places = _top(keys, count)
+        sorts = keys.is_float and count > MOST_SEARCHES  # the values alone do not depend on the order of equals
+        results = (
+            _pick(rows, keys.apply("TopK", k=count) if sorts and 2 * count < rows.shape[1] else places),
+            places.cast(INT64),
+        )
+        return tuple(fn.move_axis(y.reshape((*moved.shape[:-1], count)), -1, axis) for y in results)
 
 
 def _pick(rows: Tensor, places: Tensor) -> Tensor:
-    return rows.apply("GatherElements", places, axis=rows.rank - 1)
+    return rows.apply("GatherElements", places, axis=1)
 
 
 def _top(x: Tensor, k: int) -> Tensor:
     """The places of each row's k largest values. Equals come earliest first, which the HTP's TopK does not keep to."""
-    last, length = x.rank - 1, x.shape[-1]
-    if k == 1:
-        return x.apply("ArgMax", axis=last)
+    length = x.shape[1]
+    if x.is_constant or not 0 < k <= LONGEST_SORT:
+        return x.apply("TopK", k=k)
+    if k <= MOST_SEARCHES:
+        return _one_by_one(x, k)
+    if length <= min(2 * k, LONGEST_SORT):
+        return fn.slice_axis(_in_order(x, x.graph.constant([np.arange(length)], INT32)), 1, 0, k)
     places = x.apply("TopK", k=k)
-    if not places.size or x.is_constant:
-        return places
+    if not x.is_float:  # integers are compared in float32, which does hold their distances from the kth
+        reach = EXACT_IN_FLOAT32 // 2
+        places = fn.clip(x - _pick(x, fn.slice_axis(places, 1, -1, None)), -reach, reach).apply("TopK", k=k)
     values = _pick(x, places)
-    least = fn.slice_axis(values, last, -1, None)
-    if k < length and (k + 1) * length > EXACT_IN_FLOAT32:  # first choose the k, in their own order, and then sort them
-        chosen = _by_class((x <= least).cast(INT32) + (x < least).cast(INT32), k)
-        return _pick(chosen, _top(_pick(x, chosen), k))
-    if k * length > EXACT_IN_FLOAT32:
-        return places
-    steps = (fn.slice_axis(values, last, 1, None) < fn.slice_axis(values, last, 0, -1)).cast(INT32)
-    ranks = fn.pad_axis(steps, last, 1, 0).apply("CumSum", axis=last)  # equal values share one
-    unplaced = fn.where(x < least, k, fn.slice_axis(ranks, last, -1, None))
-    return _by_class(scatter_elements(unplaced, places, ranks, last), k)
+    least = fn.slice_axis(values, 1, -1, None)
+    above = values > least
+    turns = (np.arange(k) - fn.reduce("ReduceSum", above.cast(INT32), [1])).apply("Max", 0)
+    return _in_order(values, fn.where(above, places, _find_marks(x.apply("Equal", least), turns)))
 
 
-def _by_class(classes: Tensor, k: int) -> Tensor:
-    """The first k places in the order of their classes, and within a class in their own."""
-    length = classes.shape[-1]
-    return (classes * -length + -np.arange(length)).apply("TopK", k=k)
+def _one_by_one(x: Tensor, k: int) -> Tensor:
+    """Each value that is taken gives way to one below all others."""
+    taken, lowest = (-FP16_MAX, 32 - FP16_MAX) if x.is_float else (INT32_MIN, INT32_MIN + 1)
+    x, places = x.apply("Max", lowest), list[Tensor]()
+    for _ in range(k):
+        places.append(x.apply("ArgMax", axis=1))
+        x = fn.where(places[-1].apply("Equal", np.arange(x.shape[1])), taken, x)
+    return fn.concat(places, 1)
 
 
-def _top_wide_integers(x: Tensor, k: int) -> Tensor:
-    """The HTP compares them in float32, so they are sorted by two digits in turn."""
-    base = EXACT_IN_FLOAT32 // 2 - 1
-    if x.shape[-1] > LONGEST_SORT:  # narrow the row down: clipping around the kth keeps which values belong
-        kth = _pick(x, fn.slice_axis(x.apply("TopK", k=k), -1, -1, None))
-        chosen = _top(fn.clip(x - kth, -base, base), k)
-        return chosen if k > LONGEST_SORT else _pick(chosen, _top_wide_integers(_pick(x, chosen), k))
-    by_low_digit = _top(floor_mod(x, base), x.shape[-1])
-    return _pick(by_low_digit, _top(_pick(floor_divide(x, base), by_low_digit), k))
+def _in_order(values: Tensor, places: Tensor) -> Tensor:
+    """The places, each put behind as many as there are with a larger value, or with an equal one and before it."""
+    other, own = fn.unsqueeze(values, [1]), fn.unsqueeze(values, [2])
+    ranks = _count((other > own) | ((other >= own) & (fn.unsqueeze(places, [1]) < fn.unsqueeze(places, [2]))))
+    places = fn.broadcast_to(places, values.shape)
+    return scatter_elements(ranks, ranks, places, 1)
+
+
+def _find_marks(marks: Tensor, turns: Tensor) -> Tensor:
+    """In each row, where the mark is that has `turns` marks before it: first its block, then its place in that."""
+    count, length = marks.shape
+    blocks = fn.pad_axis(marks.cast(INT32), 1, 0, -length % BLOCK).reshape((count, -1, BLOCK))
+    sizes = fn.reduce("ReduceSum", blocks, [2], keep=False)
+    ends = sizes.apply("CumSum", axis=1)
+    block = _count(fn.unsqueeze(ends, [1]) <= fn.unsqueeze(turns, [2]))
+    chosen = fn.take(blocks.cast(FLOAT16).reshape((-1, BLOCK)), block + np.arange(count)[:, None] * sizes.shape[1], 0)
+    remaining = (turns - _pick(ends - sizes, block)).cast(FLOAT16)
+    return block * BLOCK + _count(chosen.apply("CumSum", axis=2) < fn.unsqueeze(remaining + 0.5, [2]))
+
+
+def _count(flags: Tensor) -> Tensor:
+    return fn.reduce("ReduceSum", flags.cast(INT32), [-1], keep=False)

@@ -15,6 +15,7 @@ from qnnconv.lower import (
     quantized,
     quirks,
     ranks,
+    searches,
     slices,
     unsigned,
     wide,
@@ -27,6 +28,7 @@ from qnnconv.passes import extremes, movement
 
 _FORMS = Rules(
     written_out.rules,
+    searches.rules,
     slices.rules,
     products.rules,
     convolutions.rules,
@@ -46,7 +48,7 @@ def lower(graph: Graph, soc: Soc) -> None:
     rewrite(graph, Rules(quirks.clips, narrow.rules(bounds), unsigned.rules), once=True)
     prepare_edges(graph)
     rewrite(graph, _FORMS)
-    rewrite(graph, Rules(quirks.floats, quirks.integers(bounds)), once=True)
+    rewrite(graph, Rules(quirks.floats, quirks.integers(bounds, soc.fp16)), once=True)
     # Ranks come first: a barrier above rank 4 would be wrapped in Reshapes, and then be added again without end.
     rewrite(graph, Rules(ranks.rules, _FORMS, movement.merges))
     quantized.assign_codes(graph, soc)

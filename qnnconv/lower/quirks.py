@@ -4,13 +4,14 @@ import math
 
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
-from qnnconv.graph.integers import EXACT_IN_FLOAT32, INT32_MAX, INT32_MIN, is_integer
+from qnnconv.graph.integers import EXACT_IN_FLOAT32, EXACT_IN_FP16, INT32_MAX, INT32_MIN, is_integer
 from qnnconv.graph.rewrite import Rules
 from qnnconv.graph.types import FLOAT16, FP16_MAX, INT32
 from qnnconv.lower.bounds import Bounds
 
 SMALLEST_FP16 = 2.0**-24
 UNDERFLOWING_EXPONENT = -18.0
+LONG_COUNT = 2**12  # elements
 _DOMAINS = {"Exp": (UNDERFLOWING_EXPONENT, 11.0859375), "Log": (SMALLEST_FP16, FP16_MAX), "Atan": (-8192, 8192)}
 
 clips = Rules()
@@ -55,7 +56,7 @@ def mend_extreme_powers(power: Tensor) -> Tensor:
     return fn.where(exponent.apply("Equal", 0), 1, fn.where(logarithm < UNDERFLOWING_EXPONENT, 0, power))
 
 
-def integers(bounds: Bounds) -> Rules:
+def integers(bounds: Bounds, has_floats: bool) -> Rules:
     found = Rules()
 
     @found("Div")
@@ -66,6 +67,14 @@ def integers(bounds: Bounds) -> Rules:
         if number is None or number < 2 or int(number).bit_count() > 1 or bounds(x)[0] >= 0:
             return None
         return 0 - x.cast(INT32) / -number
+
+    @found("ReduceSum")
+    def count_in_floats(total: Tensor) -> Tensor | None:
+        """The HTP sums floats twenty times as fast, and small counts are exact in them."""
+        x = total.inputs[0]
+        if not has_floats or x.is_float or x.size < LONG_COUNT or bounds(x)[0] < 0 or bounds(total)[1] > EXACT_IN_FP16:
+            return None
+        return apart(total.with_inputs(x.cast(FLOAT16)).apply("Truncate"))
 
     @found("ReduceSum")
     def sum_digit_by_digit(total: Tensor) -> Tensor | None:
@@ -92,7 +101,7 @@ def integers(bounds: Bounds) -> Rules:
         if x.is_float or (search.op == "ArgMax" and bounds.magnitude(x) <= EXACT_IN_FLOAT32):
             return None
         extreme = fn.reduce(search.op.replace("Arg", "Reduce"), x, [axis])
-        return x.apply("Equal", extreme).cast(FLOAT16).apply("ArgMax", axis=axis)
+        return x.apply("Equal", extreme).cast(FLOAT16 if has_floats else INT32).apply("ArgMax", axis=axis)
 
     @found("Cast")
     def keep_truncation(cast: Tensor) -> Tensor | None:

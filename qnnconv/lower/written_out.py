@@ -10,7 +10,6 @@ from qnnconv.graph.rewrite import Rules
 from qnnconv.graph.types import FLOAT16, FP16_MAX
 from qnnconv.lower.quirks import UNDERFLOWING_EXPONENT
 
-LONGEST_SEARCHED_ROW, SEARCHED_BLOCK = 2**15, 2**10
 LONGEST_RUNNING_SUM, SUMMED_BLOCK = 8, 256
 
 rules = Rules()
@@ -83,20 +82,6 @@ def write_out_log_softmax(y: Tensor) -> Tensor:
         by_mean = fn.reduce("ReduceMean", powers, [-1]).apply("Log") + math.log(y.shape[-1])
         logarithm = fn.where(others < FP16_MAX / 2, logarithm, by_mean)
     return shifted - logarithm
-
-
-@rules("ArgMax", "ArgMin")
-def search_long_rows_in_blocks(y: Tensor) -> Tensor | None:
-    """In a longer row of floats the HTP does not find the first among equal values."""
-    x, last = y.inputs[0], y.rank - 1
-    length = x.shape[y.params["axis"]]
-    if not x.is_float or length <= LONGEST_SEARCHED_ROW or y.params["axis"] != last:
-        return None
-    filler = fn.take(x, [length - 1] * (-length % SEARCHED_BLOCK), last)
-    blocks = fn.concat([x, filler], last).reshape((y.size, -1, SEARCHED_BLOCK))
-    best = fn.reduce(y.op.replace("Arg", "Reduce"), blocks, [2]).apply(y.op, axis=1)
-    within = blocks.apply(y.op, axis=2).apply("GatherElements", best, axis=1)
-    return (best * SEARCHED_BLOCK + within).reshape(y.shape)
 
 
 @rules("CumSum")

@@ -61,7 +61,13 @@ def test_assigning_to_a_slice_and_to_a_cache():
 
 @pytest.mark.parametrize(
     ("shape", "k", "dtype"),
-    [((3, 7), 7, np.float32), ((2, 37, 300), 9, np.float32), ((1, 40000), 500, np.float32), ((5000,), 20, np.int64)],
+    [
+        ((3, 7), 7, np.float32),
+        ((4, 30), 25, np.int32),
+        ((2, 37, 300), 9, np.float32),
+        ((1, 70000), 500, np.float32),
+        ((5000,), 20, np.int64),
+    ],
 )
 def test_ties_go_to_the_earliest(shape, k, dtype):
     nodes = """

@@ -121,3 +121,8 @@ def test_gathering_short_rows_and_padding_twice():
 def test_a_mask_times_itself():
     nodes = "rows = Reshape(mask, across)  columns = Reshape(mask, down)  y = Mul(rows, columns)"
     check_on_htp(nodes, {"mask": integers(3, 8, low=0, high=2)}, across=[3, 1, 1, 8], down=[3, 1, 8, 1])
+
+
+def test_counts_up_to_the_last_that_fp16_holds():
+    nodes = "ones = Cast<to=7>(flags)  y = ReduceSum(ones, axes)"
+    check_on_htp(nodes, {"flags": np.arange(2048) < np.arange(0, 2100, 23)[:, None]}, axes=[1])
