@@ -20,7 +20,8 @@ def parse_without_weights(content: mmap.mmap, file_name: str) -> "pb.ModelProto"
     for graph in _large_fields(model, content, range(len(content)), _GRAPH):
         for initializer in _large_fields(model.graph, content, graph, _INITIALIZER):
             tensor = model.graph.initializer.add()
-            for data in _large_fields(tensor, content, initializer, _RAW_DATA):
+            # Listed first: `onnx.load` leaves a data_location after the data, which would undo ours.
+            for data in list(_large_fields(tensor, content, initializer, _RAW_DATA)):
                 tensor.data_location = pb.TensorProto.EXTERNAL
                 for key, value in {"location": file_name, "offset": data.start, "length": len(data)}.items():
                     tensor.external_data.add(key=key, value=str(value))

@@ -19,7 +19,7 @@ def gather_whole_vectors(rows: Tensor) -> Tensor | None:
     if not (table.is_constant and table.is_float and table.rank == 2 and rows.params["axis"] == 0):
         return None
     count, depth = table.shape
-    if table.size < LARGE_TABLE or depth % VECTOR:
+    if table.size < LARGE_TABLE or depth % VECTOR or depth == VECTOR:  # rows of one vector are misread further on
         return None
     return fn.take(table.reshape((count, 1, -1, VECTOR)), indices.reshape((indices.size,)), 0).reshape(rows.shape)
 

@@ -17,7 +17,7 @@ CONSTANTS = {
     "heads": [1, 37, 4, 8], "joined": [1, 37, 32], "flat": [1, 8, 144], "image": [1, 8, 12, 12],
     "stem": normal(16, 3, 7, 7, scale=0.1), "k5": normal(8, 8, 5, scale=0.15), "wide_k": normal(8, 8, 121, scale=0.03),
     "pads": [0, 0, 1, 1, 0, 0, 1, 1], "i0": [0], "i1": [1], "i2": [2], "i4": [4], "i6": [6], "thirds": [32, 32, 32],
-    "table": normal(4096, 64), "odd_table": normal(4096, 65), "vocabulary": normal(32, 17000, scale=0.2),
+    "table": normal(4096, 128), "odd_table": normal(4096, 64), "vocabulary": normal(32, 17000, scale=0.2),
     "narrow": normal(32, 64, 1, 1, scale=0.1), "widen": normal(256, 32, 1, 1, scale=0.1),
     "squeeze": normal(32, 256, 1, 1, scale=0.1), "first": normal(32, 256, 1, 1, seed=5, scale=0.1),
     "to_one": normal(1, 8, 1, 1), "big": normal(8, scale=30),
