@@ -36,13 +36,26 @@ class Attention(NamedTuple):
         for shared in range(shared_heads):
             new_keys.append(head_of(key, shared).transpose((0, 1, 3, 2)))
             new_values.append(head_of(value, shared))
-            keys = fn.concat([fn.slice_axis(past_keys, 1, shared, shared + 1), new_keys[-1]], 3)
-            values = fn.concat([fn.slice_axis(past_values, 1, shared, shared + 1), new_values[-1]], 2)
+            own, past = range(shared, shared + 1), range(mask.shape[3] - tokens)
+            keys = fn.concat([fn.sliced(past_keys, [range(1), own, range(width), past]), new_keys[-1]], 3)
+            values = fn.concat(
+                [fn.sliced(past_values, [range(1), own, past, range(past_values.shape[3])]), new_values[-1]], 2
+            )
             for head in range(shared * group, (shared + 1) * group):
-                weights = (fn.matmul(head_of(query, head) * self.scale, keys) + mask).apply("Softmax")
+                weights = (fn.matmul(_scaled(head_of(query, head), self.scale), keys) + mask).apply("Softmax")
                 heads.append(fn.matmul(weights, values))
         joined = fn.concat(heads, 3).reshape((1, tokens, len(heads), -1)).transpose((0, 2, 1, 3))
         return joined.reshape(self.result.shape), fn.concat(new_keys, 1), fn.concat(new_values, 1)
+
+
+def _scaled(x: Tensor, factor: float, reach: int = FURTHEST_CUT) -> Tensor:
+    """Moves the factor onto the rotary factors, which all heads share, or back to the projection, which absorbs it."""
+    if factor != 1 and reach and not x.is_constant:
+        if x.op in ("Concat", "Add", "Sub", "Reshape", "Transpose"):
+            return x.with_inputs(*(_scaled(each, factor, reach - 1) for each in x.inputs))
+        if x.op == "Mul":
+            return x.inputs[0] * (x.inputs[1] * factor)
+    return x * factor
 
 
 def find_attention(past_keys: Tensor, past_values: Tensor) -> Attention:

@@ -46,6 +46,13 @@ def read_json(path: Path | None) -> dict[str, Any]:
     return content
 
 
+def _whole(value: Any, setting: str) -> int:
+    try:
+        return int(value)
+    except (TypeError, ValueError, OverflowError):
+        raise QnnconvError(f"{setting} in the model's settings is {value!r}, not a whole number") from None
+
+
 class Export:
     """Found from the .onnx file or from its folder."""
 
@@ -70,13 +77,13 @@ class Export:
     def longest_context(self) -> int | None:
         config = self._config
         found = self._genai.get("context_length") or config.get("max_position_embeddings") or config.get("n_positions")
-        return found if isinstance(found, int) else None
+        return _whole(found, "the number of positions") if found else None
 
     @property
     def stop_tokens(self) -> list[int]:
         for settings in (read_json(self.find("generation_config.json")), self._genai, self._config):
             if (found := settings.get("eos_token_id")) is not None:
-                return [each for each in (found if isinstance(found, list) else [found]) if isinstance(each, int)]
+                return [_whole(each, "eos_token_id") for each in (found if isinstance(found, list) else [found])]
         return []
 
     @property

@@ -63,7 +63,8 @@ def _add_layers(copy: Graft, step: Decoder, layers: Sequence[int]) -> None:
         copy.feed(tensor, name, storage_type(tensor.dtype))
     for index, tensor in enumerate(step.positional):
         copy.feed(tensor, ports.position_name(index), FLOAT16)
-    mask = copy.add_input(ports.MASK, (1, 1, step.tokens, step.context + step.tokens), FLOAT16, step.final.dtype)
+    past = ports.longest_past(step.tokens, step.context)
+    mask = copy.add_input(ports.MASK, (1, 1, step.tokens, past + step.tokens), FLOAT16, step.final.dtype)
     mask = fn.clip(mask, ports.HIDDEN, 0)  # shows the passes that it is finite
     for layer in layers:
         attention, names = step.layers[layer], [ports.cache_name(layer, kind) for kind in export.KINDS]

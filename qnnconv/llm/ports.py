@@ -29,13 +29,19 @@ def append(name: str, cache: Array, new: Array, start: int, count: int) -> None:
     by_token(name, cache)[:, :, start : start + count] = by_token(name, new)[:, :, :count]
 
 
+def longest_past(width: int, context: int) -> int:
+    """How much of the cache a graph reads: up to where the last chunk starts, or for one token all, to stay aligned."""
+    return context if width == 1 else (context - 1) // width * width
+
+
 def step_inputs(
     tables: Mapping[str, Array], tokens: Sequence[int], start: int, width: int, context: int
 ) -> dict[str, Array]:
     """For tokens that follow `start` others. The last is repeated up to `width`; no real token sees the repeats."""
     rows = np.arange(width).clip(max=len(tokens) - 1)
     ids = np.asarray(tokens, np.int32)[rows]
-    mask = np.full((width, context + width), HIDDEN, np.float16)
-    mask[:, :start], mask[:, context:] = 0, np.triu(mask[:, context:], 1)
+    past = longest_past(width, context)
+    mask = np.full((width, past + width), HIDDEN, np.float16)
+    mask[:, :start], mask[:, past:] = 0, np.triu(mask[:, past:], 1)
     looked_up = {name: table[ids if name == EMBEDDING else start + rows] for name, table in tables.items()}
     return looked_up | {TOKENS: ids, MASK: mask, LAST: rows[-1:].astype(np.int32)}

@@ -21,7 +21,8 @@ def quantize_part(prefill: Graph, decode: Graph, samples: Sequence[Sequence[Feed
     precision, graphs = PRECISIONS[name], (prefill, decode)
     seen = [observe(graph, feeds) if precision.activations else {} for graph, feeds in zip(graphs, samples)]
     if precision.activations:
-        _widen(_alike(decode, seen[1]), _alike(prefill, seen[0]))
+        keys = [x.shape[-1] for graph in graphs for x in graph.inputs if x.name == ports.MASK]
+        _widen(_alike(seen[1], keys), _alike(seen[0], keys))
         for graph, statistics in zip(graphs, seen):
             _leave_room(graph, statistics)
         for output in [y for y in prefill.outputs if any(x.name == f"{ports.PAST}{y.name}" for x in prefill.inputs)]:
@@ -32,9 +33,8 @@ def quantize_part(prefill: Graph, decode: Graph, samples: Sequence[Sequence[Feed
         assign(graph, statistics, lambda _: precision)
 
 
-def _alike(graph: Graph, seen: Seen) -> dict[object, list[Statistics]]:
-    """Statistics by what a tensor has in common with its counterpart in the other graph."""
-    keys = [x.shape[-1] for x in graph.inputs if x.name == ports.MASK]
+def _alike(seen: Seen, keys: Sequence[int]) -> dict[object, list[Statistics]]:
+    """Statistics by what a tensor has in common with its counterpart in the other graph. Rows of scores differ."""
     groups: dict[object, list[Statistics]] = defaultdict(list)
     for x, statistics in seen.items():
         groups[x.name, x.origin, x.op, "keys" if x.shape[-1] in keys else x.shape[-1]].append(statistics)
@@ -76,10 +76,12 @@ def _hold_cache(graph: Graph, name: str, encoding: Encoding) -> None:
     for tensor in moved:
         moved += [reader for reader in tensor.readers if reader.op != "MatMul"]
     for joined in [x for x in moved if x.op == "Concat"]:
-        for x in [x for x in joined.inputs if x not in moved]:
-            graph.replace(x, x.apply("Snap", encoding=encoding), [joined])
-        readers = list(joined.readers)
-        graph.replace(joined, joined.apply("Snap", encoding=encoding), readers)
+        computed = joined.inputs[-1]
+        while computed.op in ("Reshape", "Transpose"):
+            computed = computed.inputs[0]
+        for tensor in (computed, joined):
+            readers = list(tensor.readers)
+            graph.replace(tensor, tensor.apply("Snap", encoding=encoding), readers)
     snapped = new.inputs[0].apply("Snap", encoding=encoding).apply("ToCodes", encoding=encoding, dtype=dtype)
     graph.replace(new.inputs[0], snapped, [new])
     new.dtype, new.params = dtype, {"dtype": dtype}
