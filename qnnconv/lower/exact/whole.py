@@ -100,7 +100,9 @@ def rules(integers: Integers, bounds: Bounds) -> Rules:
     @found("Sub", "Add", "Rem")
     def cancel_in_integers(y: Tensor) -> Tensor | None:
         """A small difference of large numbers, such as that of two positions."""
-        if not is_wide_float(y) or (y.op == "Add" and abs(y.inputs[1].scalar or 0) <= EXACT_IN_FP16):
+        numbers = [abs(number) for x in y.inputs if (number := x.scalar) is not None]
+        small = min(numbers, default=0 if y.op == "Add" else EXACT_IN_FLOAT32) <= EXACT_IN_FP16
+        if not is_wide_float(y) or (small and y.op != "Rem"):
             return None
         inputs = integers.of_inputs(y)
         if inputs is None or not (y.op == "Rem" or all(map(beyond_fp16, inputs))):
