@@ -160,8 +160,8 @@ class EncodeBuilder(OpBuilder):
         if not x.is_float or (bits > 16 and not x.is_constant):
             return x
         try:
-            parts = (_arranged(np.array(each), x.shape, axis, block, channel) for each in (scale, zero_point))
-            encoding = Encoding(*parts, bits, signed)  # type: ignore[call-arg]
+            scales, zeros = (_arranged(np.array(each), x.shape, axis, block, channel) for each in (scale, zero_point))
+            encoding = Encoding(scales, zeros, bits, signed)
         except (ValueError, IndexError):
             self.require(False, f"its {np.size(scale)} scales do not fit its shape {list(x.shape)}")
         self.require(x.is_constant or encoding.per_tensor, "the HTP takes only one scale for a computed tensor")

@@ -7,7 +7,7 @@ import numpy as np
 
 from qnnconv.graph import Graph, Tensor
 from qnnconv.graph.encoding import Encoding
-from qnnconv.lower.quantized.forms import computes_well, selects
+from qnnconv.lower.quantized.forms import FIXED_RESULTS, computes_well, selects
 from qnnconv.lower.quantized.weights import PRODUCTS
 from qnnconv.quantize.exact import exact_ops
 from qnnconv.quantize.ranges import Range, Statistics, softmax_ranges
@@ -123,6 +123,8 @@ class _Placer:
             graph.replace(x, snap, [reader for reader in readers if reader is not snap])
 
     def _encoding(self, x: Tensor, bits: int) -> Encoding:
+        if bits == 16 and x.op in FIXED_RESULTS and x not in self._symmetric:
+            return FIXED_RESULTS[x.op]
         low, high = self._range(x, bits)
         if x in self._symmetric:
             return Encoding.symmetric(max(-low, high), bits).with_sign(False)

@@ -28,6 +28,7 @@ from qnnconv.quantize.simulation import Simulation
 RUINED_DB = 6.0  # the noise is then half as large as the signal
 METHODS = ("minmax", "percentile", "mse")
 MOST_HELD_OUT = 4
+BALANCED_NOISE = 0.5  # balancing fits the samples that judge it, so it has to win clearly
 
 
 class _Learnt(NamedTuple):
@@ -43,7 +44,7 @@ class Quantizer:
         _check(options)
         self.original, self.options = model, options
         self.model = model if options.encodings is None else aimet.with_encodings(model, options.encodings)
-        self.precision = "w8a16" if options.precision == "auto" else options.precision
+        self.precision: str = "w8a16" if options.precision == "auto" else options.precision
         self.mix: Mix | None = None  # overrides `precision`
         # An encodings file can say nothing of balanced weights or corrected biases.
         self.may_change_weights = options.save_encodings is None
@@ -152,7 +153,7 @@ class Quantizer:
         plain, (balanced, _) = _by_place(graph, seen), graph.copy()
         can_balance = self.may_change_weights and balance(balanced, _by_tensor(balanced, plain))
         noise, method = best(graph, seen, methods) if can_balance or len(methods) > 1 else (0, methods[0])
-        if can_balance and best(balanced, evened := self._observed(balanced), [method])[0] < noise:
+        if can_balance and best(balanced, evened := self._observed(balanced), [method])[0] < noise * BALANCED_NOISE:
             return _Learnt(plain, _by_place(balanced, evened), method)
         return _Learnt(None, plain, method)
 

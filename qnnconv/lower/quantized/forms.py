@@ -23,7 +23,7 @@ _COMPUTING = (
 _ORDERING = ("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual", "ArgMax", "ArgMin", "TopK")
 # In 16 bits Log wraps round at the top of its range, and the roots are coarse near zero.
 _BYTES_ONLY = ("Log", "Sqrt", "Rsqrt")
-_FIXED_RESULTS = {
+FIXED_RESULTS = {
     "Sigmoid": Encoding(np.asarray(2.0**-16), np.asarray(0), 16, False),
     "Tanh": Encoding(np.asarray(2.0**-15), np.asarray(2**15), 16, False),
 }
@@ -72,7 +72,7 @@ def integer_form(tensor: Tensor, wanted: Encoding | None, soc: Soc) -> Form | No
         return _norm_form(tensor, wanted, bits, soc)
     if bits == 8 and not all(_is_fine_in_bytes(tensor, x, held[0], wanted) for x in tensor.inputs if x.is_constant):
         bits = 16
-    result = _FIXED_RESULTS.get(tensor.op) if bits == 16 else None
+    result = FIXED_RESULTS.get(tensor.op) if bits == 16 else None
     return Form([_operand(tensor, x, held[0], wanted, bits) for x in tensor.inputs], result or widened(wanted, bits))
 
 
