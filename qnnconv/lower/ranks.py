@@ -8,6 +8,8 @@ from qnnconv.graph import Shape, Tensor
 from qnnconv.graph import functions as fn
 from qnnconv.graph.ops import Kind
 from qnnconv.graph.rewrite import Rules
+from qnnconv.lower.barriers import barrier
+from qnnconv.lower.quirks import apart
 
 HIGHEST_RANK = 4
 
@@ -67,6 +69,18 @@ def widen_below_rank_5(y: Tensor) -> Tensor | None:
     if y.rank <= HIGHEST_RANK or edge.dtype.kind != "u" or y.is_float:
         return None
     return y.with_inputs(edge.reshape((-1, *y.shape[2:]))).reshape(y.shape)
+
+
+@rules("Reshape")
+def drop_last_unit_axis_apart(y: Tensor) -> Tensor | None:
+    """[a, b, c, d, 1] to [a, b, c * d, 1] does not compile."""
+    x = y.inputs[0]
+    if x.rank != 5 or x.op in ("Input", "Reshape") or 1 in x.shape[2:4]:
+        return None
+    if y.shape != (*x.shape[:2], x.shape[2] * x.shape[3], 1):
+        return None
+    x = x.reshape(x.shape[:4])
+    return (barrier(x) if x.is_float else apart(x)).cast(y.dtype).reshape(y.shape)
 
 
 @rules(Kind.ROWWISE, "TopK")

@@ -46,3 +46,9 @@ def test_scalars():
 def test_an_outer_product_at_rank_five(dtype):
     nodes = "rows = Reshape(x, across)  columns = Reshape(x, down)  y = Mul(rows, columns)"
     check_on_htp(nodes, {"x": (normal(6, 8) * 4).astype(dtype)}, across=[2, 3, 1, 1, 8], down=[2, 3, 1, 8, 1])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32, bool])
+def test_joining_the_axes_before_a_last_one_of_length_1(dtype):
+    x = (normal(5, 5, 33, 2, 1) * 2).astype(np.int32).astype(dtype)
+    check_on_htp("y = Reshape(x, shape)", {"x": x}, shape=[5, 5, 66, 1])
