@@ -42,6 +42,8 @@ def read_encodings(path: PathLike) -> list[Entry]:
             raise ValueError(f"its version is {version}, and only 0.6.1 to 2.1.0 are known")
         entries = list(reader(stored))
         for entry in entries:
+            if not isinstance(entry.name, str):
+                raise ValueError(f"{entry.name!r} is not a tensor's name")
             if not (
                 2 <= entry.bits <= 32
                 and entry.scale.size

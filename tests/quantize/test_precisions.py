@@ -127,3 +127,11 @@ def test_check_and_compare(precision):
     options = {"precision": precision, "calibration": IMAGES, "min_snr": 20, "soc": "QCS6490"}
     assert qnnconv.check(small_cnn(), **options) == []
     assert 22 < qnnconv.compare(small_cnn(), inputs=IMAGES[0], **options).rows[-1].snr_db < 55
+
+
+def test_a_table_of_bytes_is_not_read_whole(convert):
+    data = [{"ids": np.arange(start, 20000, 625).reshape(1, 32)} for start in range(2)]
+    model = make_model("rows = Gather(table, ids) y = Tanh(rows)", data[0], table=normal(20000, 128))
+    narrow, wide = (convert(model, data, precision) for precision in ("w8a8", "w8a16"))
+    assert narrow.snr_db["y"] > 25
+    assert narrow.estimate.cycles < 1.5 * wide.estimate.cycles

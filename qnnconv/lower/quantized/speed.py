@@ -54,8 +54,10 @@ def quantize_before_scaling(y: Tensor) -> Tensor | None:
 @rules("Gather")
 def gather_bytes_from_a_matrix(rows: Tensor) -> Tensor | None:
     """The HTP reads a table of bytes where it lies only in this shape, unlike one of 16-bit values."""
-    table, indices = rows.inputs
-    encoding = held_encoding(table)
+    (table, indices), end = rows.inputs, rows
+    while end.has_one_reader and (end is rows or end.op in ("Reshape", "Transpose")):
+        end = next(iter(end.readers))
+    encoding = held_encoding(table) or (end.params["encoding"] if end.op == "Snap" else None)
     if not (table.is_constant and table.rank > 2 and rows.params["axis"] == 0 and encoding and encoding.bits <= 8):
         return None
     return rows.with_inputs(table.reshape((table.shape[0], -1)), indices).reshape(rows.shape)
