@@ -139,15 +139,15 @@ def draw(figures, path):
                 p: (f["cycles"] / 1e6, f["snr_db"]) for (m, t, p), f in figures.items() if (m, t) == (model, tool)
             }
             if auto := points.pop("auto", None):
-                panel.scatter(*auto, 150, "none", "D", edgecolors="#009e73", label=f"qnnconv, auto at {TARGET_DB} dB")
+                ring = {"color": "#009e73", "markersize": 11, "fillstyle": "none"}
+                panel.plot(*auto, "D", **ring, label=f"qnnconv, auto at {TARGET_DB} dB")
             panel.plot(*zip(*points.values()), color=colour, marker=marker, linewidth=0.7, label=label)
             for precision, point in points.items():
-                offset = (7, -10) if tool == "peer" else (-9, 8)
-                align = "left" if tool == "peer" else "right"
-                panel.annotate(precision, point, offset, textcoords="offset points", color=colour, ha=align)
+                offset = (-3, -14) if tool == "peer" else (-12, -1)
+                panel.annotate(precision, point, offset, textcoords="offset points", color=colour, ha="right")
         panel.set(title=model, xlabel="estimated cycles, millions", ylabel="SNR, dB")
         panel.set_xlim(0, panel.get_xlim()[1] * 1.15)
-        panel.margins(y=0.12)
+        panel.margins(y=0.15)
         panel.spines[["top", "right"]].set_visible(False)
     chart.legend(*panels.flat[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
     chart.savefig(path, metadata={"Date": None})

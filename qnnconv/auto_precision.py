@@ -21,7 +21,8 @@ from qnnconv.sdk.locate import find_sdk
 from qnnconv.sdk.process import SdkProcess
 from qnnconv.tuning import estimator_for
 
-MARGINS_DB = (1, 4)  # by which a mix's simulation beats the target, as the emulator and other samples fare worse
+SPARE_DB = 3  # a mix is fitted to its target, so without this about half of all inputs would fall short
+MARGINS_DB = (4, 7)  # by which a mix's simulation beats the target, as the emulator and other samples fare worse
 HOPELESS_DB = 4  # a uniform precision whose simulation falls this far short is not compiled
 
 
@@ -54,9 +55,10 @@ def choose_precision(quantizer: Quantizer, options: Options) -> tuple[Options, s
             options.progress(f"Trying {candidates[number]}")
             if not soc.has_estimator:
                 _compile(graph, soc, options, binary)
-            if (reached := min(quantizer.measure(binary).values())) >= target:
+            reached = min(quantizer.measure(binary).values())
+            if reached >= target + (SPARE_DB if candidates[number].mix else 0):
                 return _adopt(quantizer, options, candidates[number]), f"--precision auto chose {candidates[number]}"
-            best = max(best, reached)
+            best = best if candidates[number].mix else max(best, reached)
     if not built:
         raise refusals[-1]
     raise QnnconvError(f"no precision reaches {target:g} dB on {soc.name}: the best gave {best:g} dB. Lower --min-snr")
