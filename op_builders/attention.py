@@ -4,13 +4,10 @@ import functools
 import math
 import operator
 
-import numpy as np
-
 from op_builders.heads import additive_mask, after_past, attend, join_heads, per_batch, positions, split_heads
 from qnnconv.frontend.builder import OpBuilder, register
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
-from qnnconv.graph.ops.indexing import SCATTER_SET
 
 
 @register("Attention")
@@ -52,20 +49,3 @@ class AttentionBuilder(OpBuilder):
                     weights=fn.where(blind, 0, steps.weights), values=fn.where(blind, 0, steps.values)
                 )
         return steps.values if q.rank == 4 else join_heads(steps.values), k, v, steps[:4][qk_matmul_output_mode]
-
-
-@register("TensorScatter")
-class TensorScatterBuilder(OpBuilder):
-    def build(
-        self, cache: Tensor, update: Tensor, starts: Tensor | None = None, *, axis: int = -2, mode: str = "linear"
-    ) -> Tensor:
-        axis = fn.axis_of(cache, axis)
-        capacity, count, lines = cache.shape[axis], update.shape[axis], math.prod(cache.shape[:axis])
-        self.require(axis > 0 and count <= capacity, f"{list(update.shape)} does not fit {list(cache.shape)}")
-        start = self.model.constant([[[0]]], np.int64) if starts is None else starts.reshape((-1, 1, 1))
-        at = start + np.arange(count)
-        if mode == "circular":
-            at = at - at / capacity * capacity
-        rows = at + np.arange(lines).reshape(cache.shape[0], -1, 1) * capacity
-        table, updates = cache.reshape((lines * capacity, -1)), update.reshape((lines * count, -1))
-        return table.apply("ScatterRows", rows.reshape((-1, 1)), updates, reduction=SCATTER_SET).reshape(cache.shape)

@@ -109,7 +109,10 @@ class MaxPoolBuilder(PoolBuilder):
 class AveragePoolBuilder(PoolBuilder):
     def build(self, x: Tensor, *, count_include_pad: int = 0, **attributes: Any) -> Tensor:
         sweeps = self.sweeps(x, **attributes)
-        if all(sweep.places.tolist() == [list(range(sweep.size))] for sweep in sweeps):
+        covers_all = all(len(sweep.places) == 1 and sweep.inside.sum() == sweep.size for sweep in sweeps)
+        if covers_all and not (
+            count_include_pad and any(sweep.before or sweep.after or sweep.gap > 1 for sweep in sweeps)
+        ):
             return self.call("GlobalAveragePool", x)
         if count_include_pad and max(sweep.gap for sweep in sweeps) > 1 and "pads" not in attributes:
             return self.pool(x, sweeps)  # ONNX's reference counts every tap here, though ONNX Runtime does not

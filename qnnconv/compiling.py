@@ -30,7 +30,7 @@ def compile_model(model: Model, options: Options, process: SdkProcess, binary: P
 def compile_keeping_graph(model: Model, options: Options, process: SdkProcess, binary: Path) -> tuple[Result, Graph]:
     """Also gives the lowered graph that the binary was built from."""
     quantizer, choices = pipeline.quantizer_for(model, options), pipeline.saved_choices(options)
-    notes = []
+    notes: list[str] = []
     if quantizer and options.precision == "auto":
         from qnnconv.auto_precision import choose_precision
 

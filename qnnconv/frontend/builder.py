@@ -2,10 +2,7 @@
 
 import functools
 import importlib
-import re
-import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from qnnconv.errors import QnnconvError, Refusal
@@ -80,20 +77,12 @@ def register(*ops: str, domain: str = "") -> Callable[[B], B]:
 @functools.cache
 def builders() -> dict[tuple[str, str], type[OpBuilder]]:
     """Every builder, by domain and op. Ours load first, so that another package's can replace one."""
+    from importlib.metadata import entry_points
+
     importlib.import_module(STANDARD_BUILDERS)
-    if _other_packages_have_builders():
-        from importlib.metadata import entry_points
-
-        for entry in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda each: each.name):
-            try:
-                entry.load()
-            except Exception as error:
-                raise QnnconvError(f"the op builders in {entry.value!r} do not load: {error!r}") from error
+    for entry in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda each: each.name):
+        try:
+            entry.load()
+        except Exception as error:
+            raise QnnconvError(f"the op builders in {entry.value!r} do not load: {error!r}") from error
     return _REGISTRY
-
-
-def _other_packages_have_builders() -> bool:
-    """Few users have any, and importing importlib.metadata is a twentieth of a small conversion."""
-    files = (file for folder in sys.path for file in Path(folder).glob("*-info/entry_points.txt"))
-    others = (file for file in files if not re.match(r"qnnconv(-\d|\.egg)", file.parent.name))
-    return any(ENTRY_POINT_GROUP.encode() in file.read_bytes() for file in others)

@@ -8,6 +8,10 @@ from qnnconv.graph.graph import Graph
 from qnnconv.graph.ops import OPS, Kind
 from qnnconv.graph.tensor import Tensor
 
+# Rules that undo each other would otherwise hang a conversion, and fill the memory.
+STEPS_PER_TENSOR, SPARE_STEPS = 100, 100_000
+_LOOP_CURE = "This is a fault in qnnconv. Meanwhile --cpu-nodes can keep the node on the CPU"
+
 Rule = Callable[[Tensor], Tensor | None]
 
 
@@ -42,6 +46,7 @@ def rewrite(graph: Graph, rules: Rules, *, once: bool = False) -> None:
     table, obstacles = rules.by_op(), []
     queue = deque(tensor for tensor in graph.order() if tensor.inputs)
     waiting, rewired = set(queue), set[Tensor]()
+    steps_left = STEPS_PER_TENSOR * len(queue) + SPARE_STEPS
     while queue:
         tensor = queue.popleft()
         waiting.discard(tensor)
@@ -55,6 +60,8 @@ def rewrite(graph: Graph, rules: Rules, *, once: bool = False) -> None:
             obstacles.append(obstacle_at(tensor, refusal.reason, refusal.cure))
         rewired.discard(tensor)
         if new is not None:
+            if (steps_left := steps_left - 1) < 0:
+                raise UnsupportedModel([obstacle_at(tensor, "rewriting it does not come to an end", _LOOP_CURE)])
             graph.replace(tensor, new, readers)
             rewired.update(readers)
             if not once:

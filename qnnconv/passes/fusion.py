@@ -33,12 +33,12 @@ def correct_fused_hard_swish(y: Tensor) -> Tensor | None:
 
 
 def unfuse_where_cheap(graph: Graph) -> None:
-    """Gates and probabilities always run alone. Hidden activations do if they are too few to matter to the speed."""
+    """Gates and probabilities run alone, but for large thin maps. Hidden activations do if they are few."""
     hidden = coarse_activations(graph)
     gates = [y for y in graph.order() if y.op in ("Sigmoid", "Tanh") and _follows_product(y.inputs[0])]
     written = sum(tensor.size for tensor in graph.order() if macs(tensor))
     few = sum(y.size for y in hidden) <= max(NEGLIGIBLE_SHARE * written, NEGLIGIBLE_SIZE)
-    unfuse(graph, [*(y for y in gates if _silu_of(y) is None), *(hidden if few else ())])
+    unfuse(graph, [*(y for y in gates if _silu_of(y) is None and not _is_thin_map(y)), *(hidden if few else ())])
 
 
 def coarse_activations(graph: Graph) -> list[Tensor]:
@@ -60,6 +60,11 @@ def unfuse(graph: Graph, activations: Iterable[Tensor]) -> None:
             graph.replace(x, fn.clip(x, -_BEYOND, _BEYOND), readers)
             graph.rewrites["unfuse_activation"] += 1
     graph.origin = None
+
+
+def _is_thin_map(y: Tensor) -> bool:
+    """Such as a mask for each pixel. It fills a sliver of each tile, so alone it would cost more than its network."""
+    return y.rank == 4 and y.shape[1] <= 4 and min(y.shape[2:]) >= 128
 
 
 def _silu_of(gate: Tensor) -> Tensor | None:

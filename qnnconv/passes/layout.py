@@ -10,7 +10,8 @@ from qnnconv.graph import Shape, Tensor
 from qnnconv.graph import functions as fn
 from qnnconv.graph.ops import OPS, Kind
 from qnnconv.graph.rewrite import Rules
-from qnnconv.passes.movement import cancel_transposes, spans, transposed
+from qnnconv.passes.movement import as_one_transpose, cancel_transposes, spans, transposed
+from qnnconv.passes.tiles import TILE_DEPTH
 
 PER_AXIS_PARAMS = {"ranges": (0, 1, 1), "pad_amount": (0, 0), "multiples": 1}  # with the entry for a unit axis
 CHANNELS_FIRST = ((0, 3, 1, 2), (0, 4, 1, 2, 3))
@@ -40,8 +41,26 @@ def move_ahead_of_layout_change(y: Tensor) -> Tensor:
 def _ahead_of(y: Tensor, x: Tensor) -> Tensor:
     if y.op == "Cast" or x not in _data(y) or (OPS[y.op].kind is Kind.ELEMENTWISE and x.shape != y.shape):
         return y
-    moved = _ahead_of_transpose(y, x) if x.op == "Transpose" else _ahead_of_reshape(y, x) if x.op == "Reshape" else None
+    if x.op not in ("Transpose", "Reshape") or _is_far_worse(x.inputs[0], x, y):
+        return y
+    moved = _ahead_of_transpose(y, x) if x.op == "Transpose" else _ahead_of_reshape(y, x)
+    if moved is None and y.op == "Concat" and (lead := as_one_transpose(x)) is not None:
+        # Feature maps that are flattened and joined, as in a detector's head, stay channels-last.
+        parts = [part if (other := as_one_transpose(part)) is None else other for part in y.inputs]
+        moved = _ahead_of_transpose(y.with_inputs(*parts), lead) if lead.op == "Transpose" else None
     return y if moved is None else moved
+
+
+def _is_far_worse(source: Tensor, x: Tensor, y: Tensor) -> bool:
+    """A map of one or two channels fills little of each tile. Only what a convolution takes over goes there."""
+    while source.op in ("Transpose", "Reshape"):
+        source = source.inputs[0]
+    if source.rank != 4 or x.rank < 2 or 8 * source.shape[3] > TILE_DEPTH or x.shape[-1] < 8 * TILE_DEPTH:
+        return False
+    fusible = source.op in ("Conv2d", "TransposeConv2d") and all(
+        other.size <= source.shape[3] for other in y.inputs[1:]
+    )
+    return not (fusible and OPS[y.op].kind is Kind.ELEMENTWISE)
 
 
 def _data(y: Tensor) -> tuple[Tensor, ...]:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from qnnconv.graph import Shape, Tensor
 from qnnconv.graph import functions as fn
 from qnnconv.graph.rewrite import Rules
-from qnnconv.passes.tiles import TILE_DEPTH
 
 HIGHEST_RANK = 5
 LONGEST_CHAIN = 8
@@ -61,15 +60,14 @@ def put_unit_axes_first(y: Tensor) -> Tensor | None:
     return x.reshape([1] * spare + [x.shape[axis] for axis in long]).transpose(perm).reshape(y.shape)
 
 
-@finishing("Reshape")
-def activate_on_full_tiles(y: Tensor) -> Tensor | None:
-    """A map of one channel fills a thirty-second of each tile. Its last activation is cheaper once it is reshaped."""
-    curve = y.inputs[0]
-    if curve.op not in ("Sigmoid", "Tanh", "Exp") or not curve.has_one_reader or not curve.rank == y.rank == 4:
+@rules("Transpose")
+def pad_after_transposing(y: Tensor) -> Tensor | None:
+    """There a convolution can take the padding over."""
+    padded, perm = y.inputs[0], y.params["perm"]
+    if padded.op != "Pad" or not padded.has_one_reader or any(reader.op != "Conv2d" for reader in y.readers):
         return None
-    return (
-        curve.with_inputs(curve.inputs[0].reshape(y.shape)) if 8 * curve.shape[3] <= TILE_DEPTH <= y.shape[3] else None
-    )
+    amounts = tuple(padded.params["pad_amount"][axis] for axis in perm)
+    return padded.with_inputs(padded.inputs[0].transpose(perm), pad_amount=amounts)
 
 
 @rules("Slice")
@@ -103,7 +101,19 @@ def spans(piece: Tensor) -> list[range]:
 
 def transposed(x: Tensor, perm: Sequence[int]) -> Tensor:
     """`x.transpose`, cancelled at once against whatever moved `x`."""
-    return cancel_transposes(x.transpose(perm))
+    moved = x.transpose(perm)
+    return moved if (cancelled := cancel_transposes(moved)) is None else cancelled
+
+
+def as_one_transpose(x: Tensor) -> Tensor | None:
+    """A Reshape of a Transpose the other way round, if the Reshape only joins or splits what stayed together."""
+    if x.op != "Reshape" or (moved := x.inputs[0]).op != "Transpose" or x.rank > HIGHEST_RANK:
+        return None
+    axes = _runs_by_axis(_reading_order(moved.inputs[0], [moved]) or [], x.shape) if x.size > 1 else None
+    if axes is None or any(len(runs) > 1 for runs in axes):
+        return None
+    order = sorted(range(x.rank), key=lambda axis: -axes[axis][0].stride if axes[axis] else -x.size)
+    return moved.inputs[0].reshape([x.shape[axis] for axis in order]).transpose(fn.inverse(order))
 
 
 def _reading_order(source: Tensor, steps: list[Tensor]) -> list[Run] | None:

@@ -97,7 +97,7 @@ def recognise_cosine(y: Tensor) -> Tensor | None:
     if floor > 1e-8 * math.sqrt(a.of.scale * b.of.scale):  # vectors short enough to meet it are within fp16
         return None
     products = _normalised(a) * _normalised(b)
-    return _times(fn.reduce("ReduceSum", products, dot.axes), dot.scale / dot.count).reshape(y.shape)
+    return _times(fn.reduce("ReduceSum", products, dot.axes), dot.scale / dot.length).reshape(y.shape)
 
 
 @roots("Sqrt", "Rsqrt")
@@ -105,7 +105,7 @@ def take_root_without_squares(y: Tensor) -> Tensor | None:
     """A vector's length is its product with its own direction."""
     if (found := squares.squares(y.inputs[0])) is None:
         return None
-    (x, axes, scale), count = found.of, found.of.count
+    (x, axes, scale), count = found.of, found.of.length
     rows = x.transpose([*(axis for axis in range(x.rank) if axis not in axes), *axes]).reshape((-1, count))
     if found.epsilon:
         rows = fn.pad_axis(rows, 1, 0, 1, math.sqrt(found.epsilon * count))

@@ -20,7 +20,7 @@ class Average(NamedTuple):
     scale: float
 
     @property
-    def count(self) -> int:
+    def length(self) -> int:
         return math.prod(self.x.shape[axis] for axis in self.axes)
 
     @property

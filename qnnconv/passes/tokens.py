@@ -54,7 +54,7 @@ class _Folder:
         known = [image for x in data if _rows(x) > 1 and (image := self._known(x)) is not None]
         if known:
             height, width = known[0].shape[1:3]
-        elif y.op in REGION_STARTS and (y.rank < 4 or min(y.shape[-3:-1]) == 1):
+        elif y.op in REGION_STARTS and _wastes_tiles(y):
             height, width = self._geometry(rows, self._strides.get(y, 1))
         else:
             return None
@@ -112,6 +112,10 @@ def _best_height(rows: int) -> int:
         return height * round_up(width, TILE_WIDTH) * overlap
 
     return min((height for height in TOKEN_HEIGHTS if height == TILE_HEIGHT or rows >= 8 * height), key=cost)
+
+
+def _wastes_tiles(y: Tensor) -> bool:
+    return y.rank < 4 or min(y.shape[-3:-1]) == 1 or (2 * y.shape[-3] <= TILE_HEIGHT and y.shape[-2] > 4 * LONG)
 
 
 def _rows(x: Tensor) -> int:

@@ -20,7 +20,7 @@ CONSTANTS = {
     "table": normal(4096, 128), "odd_table": normal(4096, 64), "vocabulary": normal(32, 17000, scale=0.2),
     "narrow": normal(32, 64, 1, 1, scale=0.1), "widen": normal(256, 32, 1, 1, scale=0.1),
     "squeeze": normal(32, 256, 1, 1, scale=0.1), "first": normal(32, 256, 1, 1, seed=5, scale=0.1),
-    "to_one": normal(1, 8, 1, 1), "big": normal(8, scale=30),
+    "big": normal(8, scale=30),
 }  # fmt: skip
 
 
@@ -140,10 +140,10 @@ CASES = [
         IMAGE,
     ),
     (
-        "activate_on_full_tiles",
-        "c = Conv(x, to_one)\ny = Sigmoid(c)",
-        "c = Conv(x, w1)\ny = Sigmoid(c)",
-        {"x": normal(1, 8, 8, 40)},
+        "pad_after_transposing",
+        "p = Pad(x, pads)\ny = Conv(p, w3)",
+        "p = Pad(x, pads)\ny = Transpose<perm=[0,2,3,1]>(p)",
+        IMAGE,
     ),
     ("scale_filters_to_rounded_bias", "y = Conv(x, w1, big)", "y = Conv(x, w1)", IMAGE),
 ]
@@ -190,3 +190,10 @@ def test_a_filter_scaled_to_its_bias_keeps_a_small_difference_of_large_numbers()
     model = make_model("y = Conv(x, w, b)", inputs, w=[[[[0.9995]]]], b=[100.03])
     unscaled_error = abs(-100 * float(np.float16(0.9995)) + float(np.float16(100.03)) - 0.08)
     assert abs(htp_values(model, inputs)["y"] - 0.08).max() <= unscaled_error
+
+
+def test_a_detectors_head_stays_channels_last_until_its_output():
+    nodes = CONV + "d = Conv<strides=[2,2]>(x, w3)\na = Reshape(c, rows)\nb = Reshape(d, rows)\n"
+    nodes += "j = Concat<axis=2>(a, b)\ny = Softmax<axis=1>(j)"
+    graph = rewritten([simplify, optimise], nodes, IMAGE, rows=[1, 8, -1], **constants_of(nodes))
+    assert op_counts(graph)["Transpose"] == 2
