@@ -21,7 +21,7 @@ from qnnconv.graph import Graph, Tensor
 from qnnconv.graph.names import NamePool
 from qnnconv.graph.types import BOOL, FLOAT32, INT32
 from qnnconv.options import ModelSource, Options
-from qnnconv.pipeline import prepare
+from qnnconv.pipeline import prepare, quantizer_for
 from qnnconv.sdk.compiler import Compiler
 from qnnconv.sdk.locate import find_sdk
 from qnnconv.sdk.process import SdkProcess
@@ -41,10 +41,14 @@ def compare_layers(source: ModelSource, options: Options) -> Layers:
     options = dataclasses.replace(options, io_layout=plain.io_layout, io_type=plain.io_type)
     model, soc, probes = read_model(source), find_soc(options.soc), dict[str, _Probe]()
     outputs, feeds = output_names(model, options), trial_inputs(model, options)
+    if (quantizer := quantizer_for(model, options)) and options.precision == "auto":
+        from qnnconv.auto_precision import choose_precision
+
+        options, _ = choose_precision(quantizer, options)
     with tempfile.TemporaryDirectory() as folder:
         binary = Path(folder, "layers.bin")
         with SdkProcess(find_sdk(options.sdk), options.verbose) as process, binary.open("wb") as file:
-            graph = prepare(model, options, before_lowering=lambda graph: probes.update(_probe(graph, model, outputs)))
+            graph = prepare(model, options, quantizer, lambda graph: probes.update(_probe(graph, model, outputs)))
             options.progress("Compiling")
             compiler = Compiler(process, soc)
             compiler.submit(graph)
