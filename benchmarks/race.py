@@ -131,12 +131,12 @@ def run_peer(case: Path, scratch: Path, repeat: int) -> Side:
         for level in (1, 2, 3):
             with contextlib.suppress(subprocess.CalledProcessError):
                 found.append((*apart(peer_estimate, convert(level, 1)[1]), level))
-        cycles, uncosted, level = min(found)
         snr = apart(peer_snr, case, convert(0, 1)[1] / "peer_ctx.onnx")
-        kept.write_text(json.dumps({"level": level, "cycles": cycles, "uncosted_ops": uncosted, "snr_db": snr}))
+        kept.write_text(json.dumps({"level": min(found)[2], "snr_db": snr}))
     best = json.loads(kept.read_text())
-    cost, _ = convert(best["level"], repeat)
-    return Side(best["cycles"], cost.seconds, cost.megabytes, best["uncosted_ops"], best["snr_db"])
+    cost, folder = convert(best["level"], repeat)
+    cycles, uncosted = apart(peer_estimate, folder)
+    return Side(cycles, cost.seconds, cost.megabytes, uncosted, best["snr_db"])
 
 
 def race(case: Path, repeat: int) -> Row:

@@ -11,7 +11,7 @@ from qnnconv.graph import functions as fn
 from qnnconv.graph.encoding import Encoding, spread
 from qnnconv.graph.ops.definition import require, resized
 from qnnconv.graph.types import FLOAT32, INT32, is_float
-from qnnconv.passes.codes import cancel_codes
+from qnnconv.passes.canonical.codes import cancel_codes
 
 UINT8: DType = np.dtype(np.uint8)
 
@@ -50,7 +50,7 @@ def dequantize(
     if codes.is_constant and scale.is_constant and zero_point.is_constant:
         return weights_from_codes(codes, scale.value, zero_point.value, dtype)
     if codes.op == "DynamicCodes" and (scale, zero_point) == (codes.inputs[1], codes.inputs[2].cast(UINT8)):
-        return codes.inputs[0]  # see passes.dynamic_quantization
+        return codes.inputs[0]  # see passes.canonical.dynamic_quantization
     encoding = _encoding(scale, zero_point, codes.dtype)
     if encoding and encoding.per_tensor and encoding.bits <= 16:
         real = codes.apply("FromCodes", encoding=encoding, dtype=dtype)

@@ -12,7 +12,7 @@ from qnnconv.frontend.reader import Model
 from qnnconv.graph import Graph, Tensor
 from qnnconv.graph.cost import floor_cycles
 from qnnconv.options import Options
-from qnnconv.passes.choices import ALTERNATIVES, Choices
+from qnnconv.passes.speed.choices import ALTERNATIVES, Choices
 from qnnconv.result import Result
 from qnnconv.sdk.compiler import Compiler, Settings
 from qnnconv.sdk.process import SdkProcess

@@ -13,9 +13,9 @@ from qnnconv.lower import lower
 from qnnconv.lower.exact import keep_whole_numbers
 from qnnconv.options import Options
 from qnnconv.passes import optimise, simplify
-from qnnconv.passes.choices import Choices
-from qnnconv.passes.edges import change_edges
-from qnnconv.passes.fusion import unfuse_where_cheap
+from qnnconv.passes.speed.choices import Choices
+from qnnconv.passes.speed.edges import change_edges
+from qnnconv.passes.speed.fusion import unfuse_where_cheap
 
 if TYPE_CHECKING:
     from qnnconv.quantize.quantizer import Quantizer

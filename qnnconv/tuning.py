@@ -16,7 +16,7 @@ from qnnconv.files import PathLike
 from qnnconv.graph import Graph
 from qnnconv.graph.cost import floor_cycles
 from qnnconv.options import Options
-from qnnconv.passes.choices import ALTERNATIVES, Choices
+from qnnconv.passes.speed.choices import ALTERNATIVES, Choices
 from qnnconv.sdk.compiler import Compiler, Settings
 from qnnconv.sdk.level import level_for
 from qnnconv.sdk.locate import find_sdk

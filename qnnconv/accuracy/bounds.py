@@ -14,8 +14,8 @@ from qnnconv.graph import Array, Graph, Tensor
 from qnnconv.graph.cost import macs
 from qnnconv.graph.ops import OPS, Kind
 from qnnconv.graph.types import FP16_MAX
-from qnnconv.passes.broadcasts import moved
-from qnnconv.passes.mask_cases import RESHUFFLES
+from qnnconv.passes.canonical.broadcasts import moved
+from qnnconv.passes.canonical.mask_cases import RESHUFFLES
 
 _WITHIN = {"Softmax": 1, "Sigmoid": 1, "Tanh": 1, "Erf": 1, "Sin": 1, "Cos": 1, "Sign": 1, "Atan": 2}
 _NO_LARGER = ("CastIn", "CastOut", "Cast", "Neg", "Abs", "Relu", "Gelu", "HardSwish")

@@ -10,7 +10,7 @@ from qnnconv.graph import Array, Graph, Tensor
 from qnnconv.graph.cost import macs
 from qnnconv.graph.interpret import trace
 from qnnconv.options import DEFAULT_MIN_SNR, Options
-from qnnconv.passes.fusion import coarse_activations, input_of, unfuse
+from qnnconv.passes.speed.fusion import coarse_activations, input_of, unfuse
 
 MARGIN_DB = 3.0  # other inputs than the one tried fare worse, and fp16's own rounding is not simulated
 SHARES_TRIED = (0.25, 0.5)  # of the activations' values, before unfusing them all

@@ -17,8 +17,8 @@ from qnnconv.graph.interpret import trace
 from qnnconv.graph.rewrite import obstacle_at
 from qnnconv.graph.types import FP16_MAX
 from qnnconv.options import Options
-from qnnconv.passes.extremes import LARGEST_DIVISOR
-from qnnconv.passes.mask_cases import COMPARISONS, RESHUFFLES
+from qnnconv.passes.canonical.extremes import LARGEST_DIVISOR
+from qnnconv.passes.canonical.mask_cases import COMPARISONS, RESHUFFLES
 
 CLOSE_CALL = 2.0**15  # other inputs than those tried may well overflow
 STANDS_FOR_INFINITY = 2.0**27  # a constant such as -1e9, which is only there to lose every comparison

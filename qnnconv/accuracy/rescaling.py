@@ -8,7 +8,7 @@ from qnnconv.graph import Graph, Tensor
 from qnnconv.graph import functions as fn
 from qnnconv.graph.ops import OPS, Kind
 from qnnconv.graph.types import FLOAT32, FP16_MAX, INT32
-from qnnconv.passes.mask_cases import COMPARISONS
+from qnnconv.passes.canonical.mask_cases import COMPARISONS
 
 HIGHEST_HELD = 2.0**13  # leaves room for inputs that go 8 times as far, and is a divisor that the HTP takes
 LOWEST_HELD = 2.0**-6  # for a tensor that is raised

@@ -17,7 +17,7 @@ from qnnconv.frontend.translate import output_names, translate
 from qnnconv.graph import Array
 from qnnconv.options import DEFAULT_MIN_SNR, Options
 from qnnconv.passes import simplify
-from qnnconv.passes.edges import from_binary, to_binary
+from qnnconv.passes.speed.edges import from_binary, to_binary
 from qnnconv.sdk.runtime import Session
 
 MADE_UP = "the SNR was measured on made-up inputs. Real ones, given with --inputs, say more"

@@ -13,7 +13,7 @@ from qnnconv.frontend.reader import read_model
 from qnnconv.graph import Array
 from qnnconv.hub.service import measure
 from qnnconv.options import ModelSource, Options
-from qnnconv.passes.edges import from_binary, to_binary
+from qnnconv.passes.speed.edges import from_binary, to_binary
 from qnnconv.result import Comparison, Measurement
 
 DEFAULT_TIMEOUT = 1800  # seconds

@@ -10,7 +10,7 @@ from qnnconv.graph import functions as fn
 from qnnconv.graph.interpret import trace
 from qnnconv.graph.types import FLOAT32
 from qnnconv.llm.graft import Graft
-from qnnconv.passes.attention import FURTHEST_CUT, _Cutter
+from qnnconv.passes.speed.attention import FURTHEST_CUT, HeadCutter
 
 
 class Attention(NamedTuple):
@@ -27,7 +27,7 @@ class Attention(NamedTuple):
         query, key, value = copy(self.query), copy(self.key), copy(self.value)
         copy.graph.origin = self.result.origin
         _, shared_heads, tokens, width = key.shape
-        query, cutter = query.reshape((1, -1, tokens, width)), _Cutter()
+        query, cutter = query.reshape((1, -1, tokens, width)), HeadCutter()
         group, heads, new_keys, new_values = query.shape[1] // shared_heads, [], [], []
 
         def head_of(x: Tensor, index: int) -> Tensor:

@@ -23,7 +23,7 @@ from qnnconv.llm.rehearsal import STOCK_TEXT, Rehearsal
 from qnnconv.llm.text import Tokenizer, chat_settings
 from qnnconv.lower import lower
 from qnnconv.options import Options, with_keywords
-from qnnconv.passes.choices import Choices
+from qnnconv.passes.speed.choices import Choices
 from qnnconv.sdk.twins import find_twin
 from qnnconv.several import compile_together
 

@@ -24,7 +24,8 @@ from qnnconv.lower import (
 from qnnconv.lower.bounds import Bounds
 from qnnconv.lower.edges import prepare_edges, refuse_rank_5_integers
 from qnnconv.lower.storage import assign_storage
-from qnnconv.passes import extremes, movement
+from qnnconv.passes import movement
+from qnnconv.passes.canonical import extremes
 
 _FORMS = Rules(
     written_out.rules,

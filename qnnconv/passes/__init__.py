@@ -2,27 +2,11 @@
 
 from qnnconv.graph import Graph
 from qnnconv.graph.rewrite import Rules, rewrite
-from qnnconv.passes import (
-    activations,
-    affine,
-    algebra,
-    attention,
-    convolutions,
-    exponentials,
-    extremes,
-    fusion,
-    group_norms,
-    layout,
-    linear,
-    masks,
-    movement,
-    norms,
-    rounding,
-    snaps,
-    tables,
-)
-from qnnconv.passes.choices import Choices
-from qnnconv.passes.tokens import fold_tokens
+from qnnconv.passes import movement
+from qnnconv.passes.canonical import activations, algebra, exponentials, extremes, masks, norms, snaps
+from qnnconv.passes.speed import affine, attention, convolutions, fusion, group_norms, layout, linear, rounding, tables
+from qnnconv.passes.speed.choices import Choices
+from qnnconv.passes.speed.tokens import fold_tokens
 
 
 def simplify(graph: Graph) -> None:

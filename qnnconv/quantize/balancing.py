@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from qnnconv.graph import Graph, Tensor
-from qnnconv.passes.affine import WEIGHTED, by_filter
+from qnnconv.passes.speed.affine import WEIGHTED, by_filter
 from qnnconv.quantize.ranges import Statistics
 
 STRENGTH = 0.5  # the share of the imbalance that moves into the next weights

@@ -5,7 +5,7 @@ import numpy as np
 from qnnconv.graph import Array, Tensor
 from qnnconv.graph import functions as fn
 from qnnconv.graph.encoding import Encoding, requantize
-from qnnconv.passes.affine import by_filter
+from qnnconv.passes.speed.affine import by_filter
 
 BLOCK = 32  # input channels that share a scale, in 4-bit weights
 BLOCK_STEPS = 16  # a block's scale is a multiple of its channel's, from 1 to this

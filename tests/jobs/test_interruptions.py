@@ -21,7 +21,7 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals a
 HELD_AT = """
 import sys, time, qnnconv.cli, qnnconv.cli.output as output
 stage = sys.argv.pop(1)
-output.show_progress = lambda now: now == stage and (print(flush=True) or time.sleep(600))
+output.show_progress = lambda now: now == stage and (print(flush=True) or time.sleep(90))
 qnnconv.cli.main()
 """
 
@@ -41,6 +41,8 @@ def start(digits, tmp_path, eventually):
 
     @contextlib.contextmanager
     def start(*arguments, **keywords):
+        # A background job, as CI may be, would pass on an ignored SIGINT.
+        keywords.setdefault("preexec_fn", lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
         before, command = files(), [sys.executable, *arguments]
         with psutil.Popen(command, cwd=tmp_path, env=environment, process_group=0, **pipes, **keywords) as run:
             yield run
@@ -58,7 +60,7 @@ def stop(run, number, whole_group, eventually):
     family = run.children(recursive=True)
     assert family
     (os.killpg if whole_group else os.kill)(run.pid, number)
-    errors = run.communicate()[1]
+    errors = run.communicate(timeout=60)[1]
     assert run.returncode != 0
     assert "Traceback" not in errors
     eventually(lambda: not any(map(is_running, family)))

@@ -8,7 +8,7 @@ from qnnconv.graph.rewrite import Rules
 from qnnconv.graph.types import FLOAT32, INT32
 from qnnconv.lower.quantized import written_out
 from qnnconv.lower.quantized.forms import whole_bytes
-from qnnconv.passes import codes
+from qnnconv.passes.canonical import codes
 
 rules = Rules(codes.rules, written_out.rules)
 

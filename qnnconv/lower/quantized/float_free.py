@@ -15,7 +15,7 @@ from qnnconv.lower.quantized.codes import from_counts
 from qnnconv.lower.quantized.forms import NORMS, computes_well, selects
 from qnnconv.lower.quantized.wanted import wanted_encodings
 from qnnconv.lower.quantized.weights import PRODUCTS
-from qnnconv.passes.codes import held_encoding
+from qnnconv.passes.canonical.codes import held_encoding
 
 LONGEST_FORMULA = 64  # ops
 LOOSEST_BOUND = 128  # times the likely range; 16-bit codes then keep about as many digits as 8-bit ones would

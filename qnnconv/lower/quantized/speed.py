@@ -4,7 +4,7 @@ from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
 from qnnconv.graph.encoding import Encoding, requantize
 from qnnconv.graph.rewrite import Rules
-from qnnconv.passes.codes import held_encoding
+from qnnconv.passes.canonical.codes import held_encoding
 
 FEWEST_SHARERS = 4
 

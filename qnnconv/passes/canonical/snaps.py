@@ -5,7 +5,7 @@ import numpy as np
 from qnnconv.graph import Graph, Tensor
 from qnnconv.graph.encoding import Encoding
 from qnnconv.graph.rewrite import Rules, rewrite
-from qnnconv.passes import codes, dynamic_quantization, snapped_affine
+from qnnconv.passes.canonical import codes, dynamic_quantization, snapped_affine
 
 # Calibration cuts each tensor's tails a little differently. A range that is this much short is no deliberate clip.
 RANGE_SLACK = 0.1

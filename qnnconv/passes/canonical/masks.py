@@ -12,9 +12,9 @@ from qnnconv.graph import functions as fn
 from qnnconv.graph.ops import OPS, Kind
 from qnnconv.graph.rewrite import Rules, rewrite
 from qnnconv.graph.types import BOOL, FLOAT32, FP16_MAX
-from qnnconv.passes import mask_cases
-from qnnconv.passes.broadcasts import narrowed, reshaped
-from qnnconv.passes.mask_cases import COMPARISONS, LOWEST, RESHUFFLES, Case, Cases, filled, opposite, total
+from qnnconv.passes.canonical import mask_cases
+from qnnconv.passes.canonical.broadcasts import narrowed, reshaped
+from qnnconv.passes.canonical.mask_cases import COMPARISONS, LOWEST, RESHUFFLES, Case, Cases, filled, opposite, total
 
 MASKED = -1e4  # what a masked score has added. Scores that differ by this much have no digits left in fp16.
 _FLOOR = -30000.0  # for masks that are inputs; two of them can be added in fp16

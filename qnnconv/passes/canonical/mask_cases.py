@@ -18,7 +18,7 @@ from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
 from qnnconv.graph.ops import OPS
 from qnnconv.graph.types import BOOL, FLOAT32, FP16_MAX
-from qnnconv.passes.broadcasts import moved, narrowed
+from qnnconv.passes.canonical.broadcasts import moved, narrowed
 
 HUGE = 8000.0  # the least that counts as a mask; -1e4 is the mildest in use
 ABSORBING = 2.0**28  # from here on float32 steps by 32, so that a score added to it is lost

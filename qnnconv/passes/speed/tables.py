@@ -3,8 +3,8 @@
 from qnnconv.graph import Graph, Tensor
 from qnnconv.graph import functions as fn
 from qnnconv.graph.rewrite import Rules, rewrite
-from qnnconv.passes.choices import Choices
-from qnnconv.passes.convolutions import is_pointwise
+from qnnconv.passes.speed.choices import Choices
+from qnnconv.passes.speed.convolutions import is_pointwise
 
 VECTOR = 64  # fp16 values in one of the HTP's vectors
 LARGE_TABLE = 2**18  # elements

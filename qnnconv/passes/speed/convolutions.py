@@ -5,7 +5,7 @@ import math
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
 from qnnconv.graph.rewrite import Rules
-from qnnconv.passes.tiles import TILE_DEPTH, depth_tiles, round_up
+from qnnconv.passes.speed.tiles import TILE_DEPTH, depth_tiles, round_up
 
 FEWEST_PIXELS = 256
 TILE_OVERHEAD = 5  # what writing a tile costs, in products of one tile by one block of weights

@@ -6,8 +6,8 @@ from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
 from qnnconv.graph.ops import OPS, Kind
 from qnnconv.graph.rewrite import Rules
-from qnnconv.passes.layout import kept_axes, slice_before_reshape
 from qnnconv.passes.movement import transposed
+from qnnconv.passes.speed.layout import kept_axes, slice_before_reshape
 
 MOST_HEADS = 64
 FEWEST_QUERIES = 16
@@ -28,7 +28,7 @@ def split_heads(mixed: Tensor) -> Tensor | None:
     count = math.prod(leading)
     if not 1 < count <= MOST_HEADS or sum(size > 1 for size in leading) > 1 or queries < FEWEST_QUERIES:
         return None
-    axis, cutter = leading.index(count), _Cutter()
+    axis, cutter = leading.index(count), HeadCutter()
     heads = [cutter.cut(mixed, axis, head, FURTHEST_CUT).reshape((1, 1, queries, depth)) for head in range(count)]
     return fn.concat(heads, 3).reshape((1, queries, count, depth)).transpose((0, 2, 1, 3)).reshape(mixed.shape)
 
@@ -42,7 +42,7 @@ def _upstream(x: Tensor, op: str, reach: int = LONGEST_CHAIN) -> Tensor | None:
     return None
 
 
-class _Cutter:
+class HeadCutter:
     """Takes one index along an axis, as early in the graph as the ops on the way allow."""
 
     def __init__(self) -> None:

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
 from qnnconv.graph.rewrite import Rules, either_order
-from qnnconv.passes import squares
-from qnnconv.passes.squares import Squares, average, is_mean_of, unspread
+from qnnconv.passes.canonical import squares
+from qnnconv.passes.canonical.squares import Squares, average, is_mean_of, unspread
 
 NEGLIGIBLE_EPSILON = 1e-24  # only keeps a row of zeros from dividing by zero
 

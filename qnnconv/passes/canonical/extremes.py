@@ -9,7 +9,7 @@ from qnnconv.graph import functions as fn
 from qnnconv.graph.ops import OPS
 from qnnconv.graph.rewrite import Rules
 from qnnconv.graph.types import FP16_MAX
-from qnnconv.passes.squares import floor_of, unspread
+from qnnconv.passes.canonical.squares import floor_of, unspread
 
 SMALLEST_NORMAL = 2.0**-14  # of fp16; below it digits are lost
 LARGEST_DIVISOR = 2.0**14  # the HTP multiplies by the reciprocal, which it makes 0 below the normal range

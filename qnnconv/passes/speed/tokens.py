@@ -13,9 +13,9 @@ from qnnconv.graph import Graph, Tensor
 from qnnconv.graph import functions as fn
 from qnnconv.graph.ops import OPS, Kind
 from qnnconv.graph.rewrite import Rules, rewrite
-from qnnconv.passes.choices import TOKEN_HEIGHTS, Choices
 from qnnconv.passes.movement import spans
-from qnnconv.passes.tiles import TILE_DEPTH, TILE_HEIGHT, TILE_WIDTH, round_up
+from qnnconv.passes.speed.choices import TOKEN_HEIGHTS, Choices
+from qnnconv.passes.speed.tiles import TILE_DEPTH, TILE_HEIGHT, TILE_WIDTH, round_up
 
 FEWEST_ROWS = 16
 LONG = 256  # rows; beyond this the HTP is slow at anything that handles them as one line

@@ -11,7 +11,7 @@ from qnnconv.graph import functions as fn
 from qnnconv.graph.ops import OPS, Kind
 from qnnconv.graph.rewrite import Rules
 from qnnconv.passes.movement import as_one_transpose, cancel_transposes, spans, transposed
-from qnnconv.passes.tiles import TILE_DEPTH
+from qnnconv.passes.speed.tiles import TILE_DEPTH
 
 PER_AXIS_PARAMS = {"ranges": (0, 1, 1), "pad_amount": (0, 0), "multiples": 1}  # with the entry for a unit axis
 CHANNELS_FIRST = ((0, 3, 1, 2), (0, 4, 1, 2, 3))

@@ -9,7 +9,7 @@ from qnnconv.graph import functions as fn
 from qnnconv.graph.encoding import Encoding
 from qnnconv.graph.ops import OPS, Kind
 from qnnconv.graph.rewrite import Rules, either_order
-from qnnconv.passes.codes import held_encoding
+from qnnconv.passes.canonical.codes import held_encoding
 
 LONGEST_GATE = 8  # ops, Snaps included
 

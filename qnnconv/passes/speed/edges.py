@@ -11,7 +11,8 @@ from qnnconv.graph.encoding import Encoding
 from qnnconv.graph.rewrite import Rules, rewrite
 from qnnconv.graph.types import FLOAT16
 from qnnconv.options import Options
-from qnnconv.passes import layout, movement
+from qnnconv.passes import movement
+from qnnconv.passes.speed import layout
 
 TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 

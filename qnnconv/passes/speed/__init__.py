@@ -1,0 +1,1 @@
+"""Choosing the forms and layouts that the HTP runs fastest."""
