@@ -29,7 +29,7 @@ def _check(source: ModelSource, options: Options) -> list[Obstacle]:
 
 def _compare(source: ModelSource, options: Options) -> "Layers":
     """Run a conversion on the emulator against ONNX Runtime, and give the SNR of each tensor that it computes."""
-    from qnnconv.accuracy.layers import compare_layers
+    from qnnconv.comparing import compare_layers
 
     return compare_layers(source, options)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from qnnconv.errors import UsageError
 
 DEFAULT_SOC = "SM8550"
-_MODELS_WITH_ESTIMATOR = (52, 62, 72, 77, 95)
+ESTIMATOR_MHZ = {52: 1498, 72: 1709, 77: 1498}  # the models that have an estimator, and the clock that it assumes
 
 
 class Soc(NamedTuple):
@@ -18,7 +18,7 @@ class Soc(NamedTuple):
 
     @property
     def has_estimator(self) -> bool:
-        return self.model in _MODELS_WITH_ESTIMATOR
+        return self.model in ESTIMATOR_MHZ
 
 
 # A chip whose fp16 support Qualcomm does not state is listed with its architecture's other flagships.

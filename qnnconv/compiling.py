@@ -1,6 +1,7 @@
 """One model, as one graph, into a context binary."""
 
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -43,10 +44,9 @@ def compile_keeping_graph(model: Model, options: Options, process: SdkProcess, b
             choices = _tune(graph, options, choices, quantizer, binary.with_suffix(".tuning.json"))
         if not (options.tune and quantizer):
             pipeline.finish(graph, options, choices, quantizer)
-        compiler = _submit(graph, options, choices, process)
+        result = _collect(_submit(graph, options, choices, process), graph, options, binary)
     else:
-        compiler, graph = _submit_while_mending(graph, options, choices, process)
-    result = _collect(compiler, graph, options, binary)
+        result, graph = _compile_while_mending(graph, options, choices, process, binary)
     process.close()
     if options.dump_graph:
         from qnnconv.accuracy.dump import dump_graph
@@ -69,20 +69,24 @@ def _submit(graph: Graph, options: Options, choices: Choices, process: SdkProces
     return compiler
 
 
-def _submit_while_mending(
-    graph: Graph, options: Options, choices: Choices, process: SdkProcess
-) -> tuple[Compiler, Graph]:
+def _compile_while_mending(
+    graph: Graph, options: Options, choices: Choices, process: SdkProcess, binary: Path
+) -> tuple[Result, Graph]:
     """Few graphs need mending, so the SDK starts on this one as it is, and starts again if it does."""
     checked, _ = graph.copy()
     earlier_notes = len(checked.notes)
     pipeline.finish(graph, options, choices)
-    compiler = _submit(graph, options, choices, process)
-    if not pipeline.mend(checked, options):
-        graph.notes += checked.notes[earlier_notes:]
-        return compiler, graph
+    with ThreadPoolExecutor(1) as pool:
+        compiled = pool.submit(_collect, _submit(graph, options, choices, process), graph, options, binary)
+        try:
+            if not pipeline.mend(checked, options):
+                graph.notes += checked.notes[earlier_notes:]
+                return compiled.result(), graph
+        finally:
+            process.kill()
     process.restart()
     pipeline.finish(checked, options, choices)
-    return _submit(checked, options, choices, process), checked
+    return _collect(_submit(checked, options, choices, process), checked, options, binary), checked
 
 
 def _tune(graph: Graph, options: Options, start: Choices, quantizer: "Quantizer | None", file: Path) -> Choices:

@@ -84,7 +84,7 @@ def write_draft(model: "Model", options: Options, process: SdkProcess, draft: Pa
     """The work that the cache saves. `process` is used up."""
     result = _writer(draft)(model, options, process, draft)
     if shows_layers(options):
-        from qnnconv.accuracy.layers import compare_layers
+        from qnnconv.comparing import compare_layers
 
         try:
             result.layers = compare_layers(model.path or model.proto, options)

@@ -8,7 +8,7 @@ from qnnconv.errors import Obstacle, QnnconvError, UnsupportedModel
 from qnnconv.frontend.diagnosis import diagnosed
 from qnnconv.frontend.reader import Model
 from qnnconv.frontend.translate import PartlyTranslated, translate
-from qnnconv.graph import Graph
+from qnnconv.graph import Array, Graph
 from qnnconv.lower import lower
 from qnnconv.lower.exact import keep_whole_numbers
 from qnnconv.options import Options
@@ -58,9 +58,10 @@ def mend(graph: Graph, options: Options) -> bool:
     from qnnconv.accuracy.coarseness import refine_activations
     from qnnconv.accuracy.overflow import find_overflow, repair
 
-    if findings := find_overflow(graph, options):
+    outputs: list[Array] = []
+    if findings := find_overflow(graph, options, outputs):
         repair(graph, findings)
-    refined = _stays_float(graph, options) and refine_activations(graph, options)
+    refined = _stays_float(graph, options) and refine_activations(graph, options, outputs)
     return refined or findings is not None
 
 

@@ -12,7 +12,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 # Their examples need a package or a model that their own tests set up.
-TESTED_ELSEWHERE = ("writing-a-builder.md", "llm.md")
+TESTED_ELSEWHERE = ("writing-a-builder.md", "llm.md", "cpu-fallback.md")
 
 
 def examples(page):

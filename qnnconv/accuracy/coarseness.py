@@ -1,5 +1,7 @@
 """Simulating the error of fused activations, and unfusing the fewest that keep a deep model accurate."""
 
+import contextlib
+import math
 from collections.abc import Collection, Mapping
 
 import numpy as np
@@ -31,58 +33,61 @@ _ERRORS = {
 }  # fmt: skip
 
 
-def refine_activations(graph: Graph, options: Options) -> bool:
-    """For a simplified graph. Returns whether it had to be changed."""
+def refine_activations(graph: Graph, options: Options, exact: list[Array]) -> bool:
+    """For a simplified graph. `exact` has its outputs on the sample inputs, or is empty. Returns whether it changed."""
     fused = coarse_activations(graph)
     if not fused:
         return False
-    if sum(map(macs, graph.order())) > MOST_MACS:
-        chosen = fused
-    else:
-        try:
-            chosen = _needed(graph, fused, sample_inputs(graph, options), options.min_snr or DEFAULT_MIN_SNR)
-        except IndexError:  # no inputs could be made up
-            chosen = fused
+    chosen = fused
+    if sum(map(macs, graph.order())) <= MOST_MACS:
+        with contextlib.suppress(IndexError):  # no inputs could be made up
+            feeds = sample_inputs(graph, options)
+            chosen = _needed(
+                graph, fused, feeds, exact or _run(graph, feeds, ())[0], options.min_snr or DEFAULT_MIN_SNR
+            )
     if chosen:
         unfuse(graph, chosen)
         graph.notes.append(f"{len(chosen)} of {len(fused)} activations run unfused, which is slower, to stay accurate")
     return bool(chosen)
 
 
-def _needed(graph: Graph, fused: list[Tensor], feeds: Mapping[str, Array], least_db: float) -> list[Tensor]:
-    exact, powers = _run(graph, feeds, fused, coarse=())
+def _needed(
+    graph: Graph, fused: list[Tensor], feeds: Mapping[str, Array], exact: list[Array], least_db: float
+) -> list[Tensor]:
+    def worst_db(outputs: list[Array]) -> float:
+        return min((snr_db(want, got) for want, got in zip(exact, outputs) if want.dtype.kind == "f"), default=math.inf)
 
-    def suffices(unfused: list[Tensor]) -> bool:
-        outputs, _ = _run(graph, feeds, (), set(fused) - set(unfused))
-        margin = 2 * MARGIN_DB if unfused else MARGIN_DB  # a model that has proved sensitive gets more
-        return all(snr_db(want, got) >= least_db + margin for want, got in zip(exact, outputs))
-
+    outputs, powers = _run(graph, feeds, set(fused))
+    if worst_db(outputs) >= least_db + MARGIN_DB:
+        return []
     # The error is absolute, so it harms faint activations most; and small ones are the cheapest to unfuse.
-    ranked = sorted(fused, key=lambda y: powers[y] * y.size)
+    ranked = sorted(fused, key=lambda y: powers.get(y, 0) * y.size)
     totals = np.cumsum([y.size for y in ranked])
-    counts = dict.fromkeys(int(np.searchsorted(totals, share * totals[-1], "right")) for share in (0, *SHARES_TRIED))
-    return next((ranked[:count] for count in counts if suffices(ranked[:count])), ranked)
+    for count in dict.fromkeys(int(np.searchsorted(totals, share * totals[-1], "right")) for share in SHARES_TRIED):
+        # A model that has proved sensitive gets a wider margin.
+        if count and worst_db(_run(graph, feeds, set(ranked[count:]))[0]) >= least_db + 2 * MARGIN_DB:
+            return ranked[:count]
+    return ranked
 
 
 def _run(
-    graph: Graph, feeds: Mapping[str, Array], measured: Collection[Tensor], coarse: Collection[Tensor]
+    graph: Graph, feeds: Mapping[str, Array], coarse: Collection[Tensor]
 ) -> tuple[list[Array], dict[Tensor, float]]:
-    """The float outputs when the `coarse` activations are fused, and the mean square of each `measured` one."""
-    sources, watched = {input_of(y) for y in coarse}, set(measured)
+    """The outputs when the `coarse` activations are fused, and the mean square of each of those."""
+    sources = {input_of(y) for y in coarse}
     held: dict[Tensor, Array] = {}
     powers: dict[Tensor, float] = {}
 
     def watch(x: Tensor, value: Array) -> Array:
-        if x in watched:
-            powers[x] = float(np.vdot(value, value)) / value.size
         if x in coarse and (before := held.pop(input_of(x), None)) is not None:
+            powers[x] = float(np.vdot(value, value)) / value.size
             value = value + _error(x.op, before)
         if x in sources:
             held[x] = value
         return value
 
-    found = {x: value for x, value in trace(graph, feeds, watch=watch) if x.op == "CastOut" and x.is_float}
-    return list(found.values()), powers
+    found = {x: value for x, value in trace(graph, feeds, watch=watch) if x.op == "CastOut"}
+    return [found[y] for y in graph.outputs], powers
 
 
 def _error(op: str, x: Array) -> Array:

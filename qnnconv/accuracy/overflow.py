@@ -42,15 +42,11 @@ class _Run(NamedTuple):
     outputs: list[Array]
 
 
-def guard(graph: Graph, options: Options) -> None:
-    if findings := find_overflow(graph, options):
-        repair(graph, findings)
-
-
-def find_overflow(graph: Graph, options: Options) -> Findings | None:
+def find_overflow(graph: Graph, options: Options, outputs: list[Array] | None = None) -> Findings | None:
     """For a simplified graph, of which it changes only the notes. None if it can be compiled as it is.
 
     Raises UnsupportedModel if values leave fp16 in a way that shows in the outputs and that no rescaling cures.
+    If the graph has to be run, its outputs are added to `outputs`.
     """
     feeds = sample_inputs(graph, options)
     if worth_bounding(graph) and stays_within_fp16(graph, feeds):
@@ -62,6 +58,8 @@ def find_overflow(graph: Graph, options: Options) -> Findings | None:
             raise QnnconvError(f"the model cannot run on the inputs given: {error}") from None
         graph.notes.append("no inputs could be made up to check for fp16 overflow. Give real ones with --inputs")
         return None
+    if outputs is not None:
+        outputs += run.outputs
     if (findings := _cure(graph, run)) is not None:
         if any(np.isinf(value).any() for value in run.outputs if value.dtype.kind == "f"):
             graph.notes.append("the HTP has no infinity, so outputs hold a number of magnitude 65504 or more for it")

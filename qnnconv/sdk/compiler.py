@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import IO, NamedTuple
 
-from qnnconv.chips import Soc
+from qnnconv.chips import ESTIMATOR_MHZ, Soc
 from qnnconv.errors import QnnconvError, SdkError, UnsupportedModel
 from qnnconv.graph import Graph, Tensor
 from qnnconv.graph.names import NamePool
@@ -20,7 +20,7 @@ _CPU_CURE = "Keep it on the CPU with --cpu-nodes"
 
 
 class Estimate(NamedTuple):
-    """Qualcomm's prediction for one run of a graph, exactly as the SDK gave it."""
+    """Qualcomm's prediction for one run of a graph."""
 
     soc: str
     cycles: int
@@ -146,6 +146,7 @@ def _estimate(soc: Soc, events: list[tuple[int, int]]) -> Estimate | None:
     def total(event: int) -> int:
         return sum(value for kind, value in events if kind == event)
 
-    if not total(2006):
+    if not (soc.has_estimator and (cycles := total(2006))):
         return None
-    return Estimate(soc.name, *map(total, (2006, 2019, 2017, 2011, 2013, 2012, 2016)))
+    microseconds = total(2019) or cycles // ESTIMATOR_MHZ[soc.model]  # SDK 2.49 gives only cycles
+    return Estimate(soc.name, cycles, microseconds, *map(total, (2017, 2011, 2013, 2012, 2016)))

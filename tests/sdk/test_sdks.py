@@ -30,6 +30,14 @@ def older_sdk(request):
     return folder
 
 
+@pytest.mark.parametrize("soc", ["SA8255", "QCS9100", "SA8797"])
+def test_an_older_sdk_s_estimate_has_a_time_at_the_same_clock(tmp_path, older_sdk, soc):
+    inputs = {"x": normal(1, 64, 128, 128)}
+    model = make_model("y = Conv(x, w)", inputs, w=normal(64, 64, 5, 5))
+    old, new = (qnnconv.convert(model, tmp_path / "m.bin", soc=soc, sdk=sdk).estimate for sdk in (older_sdk, None))
+    assert old.cycles / old.microseconds == pytest.approx(new.cycles / new.microseconds, rel=0.01)
+
+
 def test_an_older_sdk_builds_binaries_that_it_and_the_newer_one_load(tmp_path, older_sdk, monkeypatch):
     old, new = tmp_path / "old.bin", tmp_path / "new.bin"
     newest = qnnconv.convert(MODEL, new, soc="SA8255").sdk_version

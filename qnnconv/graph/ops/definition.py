@@ -9,6 +9,8 @@ import numpy as np
 from qnnconv.errors import Refusal
 from qnnconv.graph.types import Array, DType, Shape, working_type
 
+BLOCK = 2**15  # values that are worked on at a time, so that temporaries stay in the cache
+
 
 class Kind(Enum):
     ELEMENTWISE = auto()  # operands have one rank and broadcast
@@ -36,7 +38,14 @@ class OpDef(NamedTuple):
 
     def run(self, inputs: Sequence[Array], params: Mapping[str, Any], dtype: DType) -> Array:
         with np.errstate(all="ignore"):
-            return np.asarray(self.evaluate(*inputs, **params)).astype(working_type(dtype), copy=False)
+            by_rows = self.kind is Kind.ROWWISE or (self.kind is Kind.ELEMENTWISE and len(inputs) == 1)
+            if not (by_rows and inputs[0].size > 2 * BLOCK and inputs[0].flags.c_contiguous):
+                return np.asarray(self.evaluate(*inputs, **params)).astype(working_type(dtype), copy=False)
+            rows = inputs[0].reshape(-1, inputs[0].shape[-1])
+            result, step = np.empty(rows.shape, working_type(dtype)), max(BLOCK // rows.shape[1], 1)
+            for start in range(0, len(rows), step):
+                result[start : start + step] = self.evaluate(rows[start : start + step], *inputs[1:], **params)
+            return result.reshape(inputs[0].shape)
 
 
 OPS: dict[str, OpDef] = {}
