@@ -69,7 +69,7 @@ def cost_of(command: list[Any]) -> Cost:
 def best_of(repeat: int, command: list[Any], stale: Path | None = None) -> Cost:
     costs = []
     for _ in range(repeat):
-        for file in stale.glob("peer_ctx*") if stale else ():  # the peer will not overwrite them
+        for file in stale.iterdir() if stale else ():  # the peer overwrites no binary, and appends to its profile
             file.unlink()
         costs.append(cost_of(command))
     return Cost(*map(min, zip(*costs)))
