@@ -102,15 +102,19 @@ def peer_estimate(folder: Path) -> tuple[int, int]:
     return peer.estimate(folder)
 
 
-def peer_snr(case: Path, context: Path) -> float:
+def least_snr(case: Path, converted: Path) -> float:
+    """Of our binary or of the peer's model, on the case's inputs, which neither converter has seen."""
     import onnxruntime as ort
     import peer
 
+    import qnnconv
     from qnnconv.accuracy.snr import snr_db
 
     feeds = dict(np.load(case / "inputs.npz"))
     expected = ort.InferenceSession(case / "model.onnx", providers=["CPUExecutionProvider"]).run(None, feeds)
-    return min(map(snr_db, expected, peer.session(context, {}, {}).run(None, feeds)))
+    ours = converted.suffix == ".bin"
+    got = qnnconv.run(converted, feeds).values() if ours else peer.session(converted, {}, {}).run(None, feeds)
+    return min(map(snr_db, expected, got))
 
 
 def apart(function: Any, *arguments: Any) -> Any:
@@ -131,7 +135,7 @@ def run_peer(case: Path, scratch: Path, repeat: int) -> Side:
         for level in (1, 2, 3):
             with contextlib.suppress(subprocess.CalledProcessError):
                 found.append((*apart(peer_estimate, convert(level, 1)[1]), level))
-        snr = apart(peer_snr, case, convert(0, 1)[1] / "peer_ctx.onnx")
+        snr = apart(least_snr, case, convert(0, 1)[1] / "peer_ctx.onnx")
         kept.write_text(json.dumps({"level": min(found)[2], "snr_db": snr}))
     best = json.loads(kept.read_text())
     cost, folder = convert(best["level"], repeat)
@@ -145,9 +149,8 @@ def race(case: Path, repeat: int) -> Row:
         shapes = [f"--input-shape={name}={','.join(map(str, x.shape))}" for name, x in inputs.items() if x.ndim]
         files = [case / "model.onnx", "-o", scratch / "model.bin", "--report", scratch / "report.json"]
         command = [sys.executable, "-m", "qnnconv", *files, "--soc", "SA8255", "--no-cache", *shapes]
-        cost_of([*command, "--verify", "--inputs", case / "inputs.npz"])
-        snr = min(json.loads((scratch / "report.json").read_text())["snr_db"].values())
         cost, report = best_of(repeat, command), json.loads((scratch / "report.json").read_text())
+        snr = apart(least_snr, case, scratch / "model.bin")
         ours = Side(report["estimate"]["cycles"], cost.seconds, cost.megabytes, report["estimate"]["uncosted_ops"], snr)
         return Row(case.name, run_peer(case, scratch, repeat), ours, report["floor_cycles"], *cost[2:])
 
@@ -180,7 +183,7 @@ def draw(rows: list[Row], path: Path) -> None:
         axis.axvline(1, color="black", linewidth=0.8)
         axis.axvline(2, color="grey", linewidth=0.8, linestyle=":")
         axis.set(title=f"{title}: {statistics.geometric_mean(column):.2f}×", xlabel="the peer's / ours")
-        axis.margins(x=0.15)
+        axis.margins(x=0.2)
     axes[0].invert_yaxis()
     figure.savefig(path, metadata={"Date": None})
 
