@@ -17,9 +17,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import torch
 import transformers as hf
 from huggingface_hub import hf_hub_download
+from onnxruntime.transformers.float16 import convert_float_to_float16
 from samples import CENTRED, IMAGENET, LABELS, SENTENCES, photos, pixels, printed, vowels
 
 Sample = dict[str, np.ndarray]
@@ -68,6 +70,12 @@ def minilm(file: str, path: Path) -> list[Sample]:
     return tokens(repo, 128, type_ids=True)
 
 
+def minilm_fp16(path: Path) -> list[Sample]:
+    samples = minilm("onnx/model.onnx", path)
+    onnx.save(convert_float_to_float16(onnx.load(path), keep_io_types=True), path)
+    return samples
+
+
 def paddle_ocr(file: str, batch: int, width: int, height: int, path: Path) -> list[Sample]:
     with tempfile.TemporaryDirectory() as folder:
         pip = [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "--only-binary=:all:", "-d", folder]
@@ -108,6 +116,7 @@ bind, hidden = functools.partial, "last_hidden_state"
 SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 RECIPES: dict[str, Recipe] = {
     "minilm": bind(minilm, "onnx/model.onnx"),
+    "minilm_fp16": minilm_fp16,
     "distilbert_sst2": bind(text_model, SST2, hf.AutoModelForSequenceClassification, "logits", 128, True),
     "distilgpt2": bind(
         text_model, "distilbert/distilgpt2", hf.AutoModelForCausalLM, "logits", 64, False, use_cache=False

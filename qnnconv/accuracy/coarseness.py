@@ -12,10 +12,11 @@ from qnnconv.graph import Array, Graph, Tensor
 from qnnconv.graph.cost import macs
 from qnnconv.graph.interpret import trace
 from qnnconv.options import DEFAULT_MIN_SNR, Options
-from qnnconv.passes.speed.fusion import coarse_activations, input_of, unfuse
+from qnnconv.passes.speed.fusion import coarse_activations, input_of, unfuse, write_out
 
 MARGIN_DB = 3.0  # other inputs than the one tried fare worse, and fp16's own rounding is not simulated
 SHARES_TRIED = (0.25, 0.5)  # of the activations' values, before unfusing them all
+FAINT_POWER = 0.01  # a mean square only 44 dB above the error of an unfused Gelu
 MOST_MACS = 200e9  # simulating a larger graph would take longer than compiling it
 
 # The fused form's error as measured on the emulator, in units of 1e-4, in 64 even steps from -reach to reach.
@@ -38,36 +39,42 @@ def refine_activations(graph: Graph, options: Options, exact: list[Array]) -> bo
     fused = coarse_activations(graph)
     if not fused:
         return False
-    chosen = fused
+    chosen, powers = fused, dict[Tensor, float]()
     if sum(map(macs, graph.order())) <= MOST_MACS:
         with contextlib.suppress(IndexError):  # no inputs could be made up
             feeds = sample_inputs(graph, options)
-            chosen = _needed(
-                graph, fused, feeds, exact or _run(graph, feeds, ())[0], options.min_snr or DEFAULT_MIN_SNR
-            )
+            chosen, powers = _needed(graph, fused, feeds, exact or _run(graph, feeds, ())[0], options)
     if chosen:
-        unfuse(graph, chosen)
+        # A deep model that has a faint Gelu amplifies the error of its louder ones too.
+        faint = any(y.op == "Gelu" and powers.get(y, math.inf) < FAINT_POWER for y in chosen)
+        unfuse(graph, [y for y in chosen if not (faint and y.op == "Gelu")])
+        write_out(graph, [y for y in chosen if faint and y.op == "Gelu"])
         graph.notes.append(f"{len(chosen)} of {len(fused)} activations run unfused, which is slower, to stay accurate")
     return bool(chosen)
 
 
 def _needed(
-    graph: Graph, fused: list[Tensor], feeds: Mapping[str, Array], exact: list[Array], least_db: float
-) -> list[Tensor]:
+    graph: Graph, fused: list[Tensor], feeds: Mapping[str, Array], exact: list[Array], options: Options
+) -> tuple[list[Tensor], dict[Tensor, float]]:
+    """Those to unfuse, and the mean square of each."""
+    least_db = options.min_snr or DEFAULT_MIN_SNR
+
     def worst_db(outputs: list[Array]) -> float:
         return min((snr_db(want, got) for want, got in zip(exact, outputs) if want.dtype.kind == "f"), default=math.inf)
 
     outputs, powers = _run(graph, feeds, set(fused))
     if worst_db(outputs) >= least_db + MARGIN_DB:
-        return []
+        return [], powers
+    if options.inputs is None:  # made-up inputs show that a model is sensitive, but not where
+        return fused, powers
     # The error is absolute, so it harms faint activations most; and small ones are the cheapest to unfuse.
     ranked = sorted(fused, key=lambda y: powers.get(y, 0) * y.size)
     totals = np.cumsum([y.size for y in ranked])
     for count in dict.fromkeys(int(np.searchsorted(totals, share * totals[-1], "right")) for share in SHARES_TRIED):
         # A model that has proved sensitive gets a wider margin.
         if count and worst_db(_run(graph, feeds, set(ranked[count:]))[0]) >= least_db + 2 * MARGIN_DB:
-            return ranked[:count]
-    return ranked
+            return ranked[:count], powers
+    return ranked, powers
 
 
 def _run(

@@ -84,7 +84,8 @@ _define("Sigmoid", "Sigmoid", lambda x: 1 / (1 + np.exp(-x)))
 _define("Elu", "Elu", lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x))
 _define("Softplus", None, lambda x: np.logaddexp(x, 0))
 _define("Tanh", "Tanh", np.tanh)
-_define("Gelu", "Gelu", lambda x: 0.5 * x * (1 + _erf(x * math.sqrt(0.5))))
+for _name, _native in (("Gelu", "Gelu"), ("FineGelu", None)):
+    _define(_name, _native, lambda x: 0.5 * x * (1 + _erf(x * math.sqrt(0.5))))
 _define("HardSwish", "HardSwish", lambda x: x * np.clip(x / 6 + 0.5, 0, 1))
 
 _define("Cast", "Cast", _cast)

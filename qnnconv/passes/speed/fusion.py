@@ -62,6 +62,15 @@ def unfuse(graph: Graph, activations: Iterable[Tensor]) -> None:
     graph.origin = None
 
 
+def write_out(graph: Graph, gelus: Iterable[Tensor]) -> None:
+    """Even alone the HTP's Gelu is off by 0.0007 around -3. The finer form takes eleven ops."""
+    for y in gelus:
+        graph.origin = y.origin
+        graph.replace(y, y.inputs[0].apply("FineGelu"))
+        graph.rewrites["write_out_gelu"] += 1
+    graph.origin = None
+
+
 def _is_thin_map(y: Tensor) -> bool:
     """Such as a mask for each pixel. It fills a sliver of each tile, so alone it would cost more than its network."""
     return y.rank == 4 and y.shape[1] <= 4 and min(y.shape[2:]) >= 128
