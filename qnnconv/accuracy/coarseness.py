@@ -10,7 +10,7 @@ from qnnconv.accuracy.samples import sample_inputs
 from qnnconv.accuracy.snr import snr_db
 from qnnconv.graph import Array, Graph, Tensor
 from qnnconv.graph.cost import macs
-from qnnconv.graph.interpret import trace
+from qnnconv.graph.interpret import output_values
 from qnnconv.options import DEFAULT_MIN_SNR, Options
 from qnnconv.passes.speed.fusion import coarse_activations, input_of, unfuse, write_out
 
@@ -43,12 +43,13 @@ def refine_activations(graph: Graph, options: Options, exact: list[Array]) -> bo
     if sum(map(macs, graph.order())) <= MOST_MACS:
         with contextlib.suppress(IndexError):  # no inputs could be made up
             feeds = sample_inputs(graph, options)
-            chosen, powers = _needed(graph, fused, feeds, exact or _run(graph, feeds, ())[0], options)
+            chosen, powers = _needed(graph, fused, feeds, exact or output_values(graph, feeds), options)
     if chosen:
         # A deep model that has a faint Gelu amplifies the error of its louder ones too.
-        faint = any(y.op == "Gelu" and powers.get(y, math.inf) < FAINT_POWER for y in chosen)
-        unfuse(graph, [y for y in chosen if not (faint and y.op == "Gelu")])
-        write_out(graph, [y for y in chosen if faint and y.op == "Gelu"])
+        gelus = [y for y in chosen if y.op == "Gelu"]
+        finer = gelus if any(powers.get(y, math.inf) < FAINT_POWER for y in gelus) else []
+        unfuse(graph, [y for y in chosen if y not in finer])
+        write_out(graph, finer)
         graph.notes.append(f"{len(chosen)} of {len(fused)} activations run unfused, which is slower, to stay accurate")
     return bool(chosen)
 
@@ -93,8 +94,7 @@ def _run(
             held[x] = value
         return value
 
-    found = {x: value for x, value in trace(graph, feeds, watch=watch) if x.op == "CastOut"}
-    return [found[y] for y in graph.outputs], powers
+    return output_values(graph, feeds, watch), powers
 
 
 def _error(op: str, x: Array) -> Array:

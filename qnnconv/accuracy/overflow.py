@@ -13,7 +13,7 @@ from qnnconv.accuracy.samples import STYLES, made_up_inputs, sample_inputs
 from qnnconv.accuracy.snr import snr_db
 from qnnconv.errors import Obstacle, QnnconvError, UnsupportedModel
 from qnnconv.graph import Array, Graph, Tensor
-from qnnconv.graph.interpret import trace
+from qnnconv.graph.interpret import output_values
 from qnnconv.graph.rewrite import obstacle_at
 from qnnconv.graph.types import FP16_MAX
 from qnnconv.options import Options
@@ -132,8 +132,7 @@ def _measure(graph: Graph, feeds: Mapping[str, Array]) -> _Run:
             run.peaks[x] = peak(value[np.abs(value) < STANDS_FOR_INFINITY])
         return value
 
-    found = {x: value for x, value in trace(graph, feeds, watch=watch) if x.name is not None}
-    return run._replace(outputs=[found[y] for y in graph.outputs])
+    return run._replace(outputs=output_values(graph, feeds, watch))
 
 
 def _is_unharmed(graph: Graph, feeds: Mapping[str, Array], expected: list[Array]) -> bool:
@@ -147,10 +146,10 @@ def _is_unharmed(graph: Graph, feeds: Mapping[str, Array], expected: list[Array]
         return np.rint(value / _FINEST_STEP) * _FINEST_STEP if size < FAINT * 4 else value
 
     try:
-        found = {x: value for x, value in trace(graph, feeds, watch=watch) if x.name is not None}
+        found = output_values(graph, feeds, watch)
     except IndexError:
         return False
-    return all(_agrees(want, found[y]) for y, want in zip(graph.outputs, expected))
+    return all(map(_agrees, expected, found))
 
 
 def _can_be_whole(output: Array) -> bool:

@@ -8,12 +8,18 @@ from qnnconv.graph.ops import OPS
 from qnnconv.graph.tensor import Tensor
 from qnnconv.graph.types import Array, working_type
 
+Watch = Callable[[Tensor, Array], Array]
+
+
+def _as_it_is(_tensor: Tensor, value: Array) -> Array:
+    return value
+
 
 def trace(
     graph: Graph,
     feeds: Mapping[str, Array],
     ends: list[Tensor] | None = None,
-    watch: Callable[[Tensor, Array], Array] = lambda _tensor, value: value,
+    watch: Watch = _as_it_is,
 ) -> Iterator[tuple[Tensor, Array]]:
     """Each input and computed tensor with its value, which is held only until its last reader has run.
 
@@ -36,7 +42,11 @@ def trace(
         yield tensor, value
 
 
-def interpret(graph: Graph, feeds: Mapping[str, Array]) -> dict[str, Array]:
+def output_values(graph: Graph, feeds: Mapping[str, Array], watch: Watch = _as_it_is) -> list[Array]:
     outputs = set(graph.outputs)
-    found = {tensor: value for tensor, value in trace(graph, feeds) if tensor in outputs}
-    return {str(tensor.name): found[tensor] for tensor in graph.outputs}
+    found = {tensor: value for tensor, value in trace(graph, feeds, watch=watch) if tensor in outputs}
+    return [found[tensor] for tensor in graph.outputs]
+
+
+def interpret(graph: Graph, feeds: Mapping[str, Array]) -> dict[str, Array]:
+    return {str(tensor.name): value for tensor, value in zip(graph.outputs, output_values(graph, feeds))}
