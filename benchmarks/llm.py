@@ -18,7 +18,7 @@ import numpy as np
 import psutil
 
 import qnnconv
-from qnnconv.accuracy.cpu import CpuSession
+from qnnconv.checking.reference import CpuSession
 from qnnconv.graph.cost import DDR_BYTES_PER_CYCLE
 from qnnconv.llm.decoder import Decoder
 from qnnconv.llm.export import Export

@@ -24,7 +24,7 @@ from onnxruntime.quantization.execution_providers import qnn
 from onnxruntime.tools.onnx_model_utils import make_input_shape_fixed
 
 import qnnconv
-from qnnconv.accuracy.snr import snr_db
+from qnnconv.samples.snr import snr_db
 
 MODELS = ["resnet50", "minilm", "vit_base", "ocr_rec"]
 PRECISIONS = {"ours": ["w8a8", "w8a16", "fp16", "auto"], "peer": ["w8a8", "w8a16"]}

@@ -7,7 +7,7 @@ import numpy as np
 from qnnconv.errors import Refusal
 from qnnconv.frontend.builder import OpBuilder, Value, register
 from qnnconv.frontend.conditional import InvalidPath
-from qnnconv.frontend.limits import MOST_STEPS, require_steps
+from qnnconv.frontend.limits import MAX_STEPS, require_steps
 from qnnconv.frontend.proto import pb
 from qnnconv.frontend.topology import needed_nodes, reads
 from qnnconv.graph import Tensor
@@ -114,18 +114,18 @@ class LoopBuilder(Unrolling):
         # Trailing inputs that are absent optionals were dropped.
         carried = [*state, *[None] * (len(self.node.input) - 2 - len(state))]
         count = len(carried)
-        trips = MOST_STEPS + 1 if limit is None else self.ints(limit, "trip count")[0]
+        trips = MAX_STEPS + 1 if limit is None else self.ints(limit, "trip count")[0]
         going = self.model.constant(True) if condition is None else condition.reshape(())
         counted = _keeps_condition(body)
         results, rows = list(carried), list[list[Value]]()
         active: Tensor | None = None  # whether this step happens, once that is a question for run time
-        for index in range(min(trips, MOST_STEPS + 1)):
+        for index in range(min(trips, MAX_STEPS + 1)):
             if (known := truth(going)) is False:
                 break
             if known is None:
                 active = going if active is None else active & going
                 self._require_fixed_shapes(
-                    active, count, bounded=not index or trips <= MOST_STEPS or _has_constant_term(going)
+                    active, count, bounded=not index or trips <= MAX_STEPS or _has_constant_term(going)
                 )
             steps_left = trips - index - 1 if counted else 0
             require_steps(index + 1 + steps_left)
@@ -148,7 +148,7 @@ class LoopBuilder(Unrolling):
 
     def _require_fixed_shapes(self, active: Tensor, state_count: int, bounded: bool) -> None:
         if not bounded:
-            reason = f"it stops on a run-time condition, and has no trip count within the limit of {MOST_STEPS:,} steps"
+            reason = f"it stops on a run-time condition, and has no trip count within the limit of {MAX_STEPS:,} steps"
             raise Refusal(reason, fixing(active))
         if any(self.node.output[state_count:]):
             reason = "it stops on a run-time condition, so the length of its scan outputs depends on the data"

@@ -22,7 +22,7 @@ class DynamicQuantizeLinearBuilder(OpBuilder):
         span = high - low
         span = fn.where(span.apply("Equal", 0), 255, span)  # ONNX gives zeros a scale of 1
         scale, zero_point = span / 255, (-low / span * 255).apply("Round").cast(INT32)
-        return x.apply("DynamicCodes", scale, zero_point, span, dtype=UINT8), scale, zero_point.cast(UINT8)
+        return x.apply("DynamicQuantizeLinear", scale, zero_point, span, dtype=UINT8), scale, zero_point.cast(UINT8)
 
 
 def centred(codes: Tensor, zero_point: Tensor | None, axis: int) -> Tensor:

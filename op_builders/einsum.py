@@ -13,7 +13,7 @@ from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
 from qnnconv.graph.ops.definition import require
 
-MOST_OPERANDS_SEARCHED = 5  # every order of so many is tried; more are ordered greedily
+MAX_OPERANDS_SEARCHED = 5  # every order of so many is tried; more are ordered greedily
 _TERM = r"[A-Za-z]*(\.\.\.)?[A-Za-z]*"
 
 Label = str | int  # a letter, or for an axis of the ellipsis its place from the end
@@ -105,7 +105,7 @@ def _plan(terms: Sequence[Term], output: Sequence[Label]) -> list[tuple[int, ...
     arguments: list[Any] = []
     for x, labels in terms:
         arguments += [np.broadcast_to(0, x.shape), [numbers[label] for label in labels]]
-    search = "optimal" if len(terms) <= MOST_OPERANDS_SEARCHED else "greedy"
+    search = "optimal" if len(terms) <= MAX_OPERANDS_SEARCHED else "greedy"
     path, _ = np.einsum_path(*arguments, [numbers[x] for x in output if x in numbers], optimize=(search, 2**31))
     return path[1:]
 

@@ -8,15 +8,15 @@ from qnnconv.frontend.builder import OpBuilder, register
 from qnnconv.graph import Array, Tensor
 from qnnconv.graph import functions as fn
 
-LONGEST_TRANSFORM = 4096
+MAX_TRANSFORM = 4096
 
 
 class FourierBuilder(OpBuilder):
     def matrix(self, x: Tensor, length: int, inputs: int, outputs: int, inverse: bool = False) -> Tensor:
         """[inputs, parts of x, outputs, 2]"""
         self.require(x.shape[-1] in (1, 2), f"the last axis of {list(x.shape)} must hold a real or a complex number")
-        reason = f"its length is {length}, and the limit is {LONGEST_TRANSFORM}"
-        self.require(0 < length <= LONGEST_TRANSFORM, reason, "Keep it on the CPU with --cpu-nodes")
+        reason = f"its length is {length}, and the limit is {MAX_TRANSFORM}"
+        self.require(0 < length <= MAX_TRANSFORM, reason, "Keep it on the CPU with --cpu-nodes")
 
         def compute() -> Array:
             turns = np.exp(np.arange(length) * (2j if inverse else -2j) * math.pi / length).astype(np.complex64)

@@ -8,7 +8,7 @@ import numpy as np
 from qnnconv.frontend.builder import OpBuilder, register
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
-from qnnconv.passes.canonical.norms import NEGLIGIBLE_EPSILON, normalise_over
+from qnnconv.passes.canonicalize.norms import NEGLIGIBLE_EPSILON, normalise_over
 
 SMALLEST_NORMAL = 2.0**-14  # of fp16
 

@@ -21,7 +21,7 @@ SOUND_AVERAGE_POOLS = (
     Window((2, 2), (2, 2), ((0, 0), (0, 0)), (1, 1)),
     Window((3, 3), (1, 1), ((1, 1), (1, 1)), (1, 1)),
 )
-LARGEST_SLID_BLOCK = 7  # larger windows that do not overlap are averaged faster by a reduction
+MAX_SLID_BLOCK = 7  # larger windows that do not overlap are averaged faster by a reduction
 
 
 def lp_norm(x: Tensor, axes: Iterable[int], p: float) -> Tensor:
@@ -123,7 +123,7 @@ class AveragePoolBuilder(PoolBuilder):
         return y if shares.min() == 1 else y * (1 / np.where(shares, shares, 1))
 
     def slides(self, sweep: Sweep) -> bool:
-        return sweep.step < sweep.taps or sweep.taps <= LARGEST_SLID_BLOCK
+        return sweep.step < sweep.taps or sweep.taps <= MAX_SLID_BLOCK
 
     def slide(self, pixels: Tensor, window: Window) -> Tensor:
         if window in SOUND_AVERAGE_POOLS and min(pixels.shape[1:3]) > 1:

@@ -11,7 +11,7 @@ from qnnconv.graph import functions as fn
 from qnnconv.graph.encoding import Encoding, spread
 from qnnconv.graph.ops.definition import require, resized
 from qnnconv.graph.types import FLOAT32, INT32, is_float
-from qnnconv.passes.canonical.codes import cancel_codes
+from qnnconv.passes.canonicalize.qdq_integers import cancel_codes
 
 UINT8: DType = np.dtype(np.uint8)
 
@@ -26,7 +26,7 @@ def quantize(
     if encoding and x.is_constant:
         return x.graph.lazy_constant(x.shape, dtype, lambda: encoding.quantize(x.value, x.graph.rounding))
     if encoding and encoding.per_tensor and encoding.bits <= 16:
-        return x.apply("Snap", encoding=encoding).apply("ToCodes", encoding=encoding, dtype=dtype)
+        return x.apply("FakeQuantize", encoding=encoding).apply("QuantizeLinear", encoding=encoding, dtype=dtype)
     steps = x / _spread(scale.cast(x.dtype), x)
     if is_float(dtype):
         import ml_dtypes
@@ -49,11 +49,11 @@ def dequantize(
     scale, zero_point = _aligned(codes, scale, zero_point, axis, block_size)
     if codes.is_constant and scale.is_constant and zero_point.is_constant:
         return weights_from_codes(codes, scale.value, zero_point.value, dtype)
-    if codes.op == "DynamicCodes" and (scale, zero_point) == (codes.inputs[1], codes.inputs[2].cast(UINT8)):
+    if codes.op == "DynamicQuantizeLinear" and (scale, zero_point) == (codes.inputs[1], codes.inputs[2].cast(UINT8)):
         return codes.inputs[0]  # see passes.canonical.dynamic_quantization
     encoding = _encoding(scale, zero_point, codes.dtype)
     if encoding and encoding.per_tensor and encoding.bits <= 16:
-        real = codes.apply("FromCodes", encoding=encoding, dtype=dtype)
+        real = codes.apply("DequantizeLinear", encoding=encoding, dtype=dtype)
         return real if (cancelled := cancel_codes(real)) is None else cancelled
     exact = dtype if codes.is_float else INT32
     return (codes.cast(exact) - _spread(zero_point.cast(exact), codes)).cast(dtype) * _spread(scale.cast(dtype), codes)

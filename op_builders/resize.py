@@ -12,7 +12,7 @@ from qnnconv.graph import Array, Tensor
 from qnnconv.graph import functions as fn
 from qnnconv.graph.ops.image import bilinear_sources, nearest_sources
 
-LARGEST_MATRIX = 2**20  # elements; a longer axis is resized by gathering
+MAX_MATRIX = 2**20  # elements; a longer axis is resized by gathering
 BILINEAR_MODES = [
     {"align_corners": False, "half_pixel_centers": True},
     {"align_corners": True, "half_pixel_centers": False},
@@ -133,7 +133,7 @@ def _bilinear(x: Tensor, sources: dict[int, Array]) -> Tensor | None:
 
 def _blend(x: Tensor, axis: int, places: Array, weights: Array) -> Tensor:
     count = places.shape[1]
-    if x.shape[axis] * count > LARGEST_MATRIX:
+    if x.shape[axis] * count > MAX_MATRIX:
         taps = fn.take(x, x.graph.constant(places), axis) * weights.reshape(weights.shape + (1,) * (x.rank - 1 - axis))
         return fn.reduce("ReduceSum", taps, [axis], keep=False)
     matrix = np.zeros((x.shape[axis], count))

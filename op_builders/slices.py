@@ -8,7 +8,7 @@ from qnnconv.frontend.builder import OpBuilder, register
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
 
-_MOST_STEPS = 256  # ops followed back from a bound
+_MAX_STEPS = 256  # ops followed back from a bound
 _Sum = dict[tuple[Tensor, int] | None, float]  # the factor of each run-time element, and under None a constant
 
 
@@ -19,7 +19,7 @@ def _as_sum(vector: Tensor, at: int) -> _Sum:
     while pending:
         x, at, factor = pending.pop()
         at, steps = at % x.size, steps + 1
-        match x if steps < _MOST_STEPS and (x.rank <= 1 or x.size == 1) else None:
+        match x if steps < _MAX_STEPS and (x.rank <= 1 or x.size == 1) else None:
             case Tensor("Constant"):
                 total[None] += factor * x.value.flat[at].item()
             case Tensor("Add" | "Sub", [a, b]):

@@ -11,8 +11,8 @@ from qnnconv.graph import functions as fn
 from qnnconv.graph.integers import EXACT_IN_FLOAT32, INT32_MIN
 from qnnconv.graph.types import FLOAT16, FP16_MAX, INT32, INT64
 
-LONGEST_SORT = 2**12  # values that are compared in all pairs
-MOST_SEARCHES = 8  # so many ArgMax ops cost less than one TopK
+MAX_SORT = 2**12  # values that are compared in all pairs
+MAX_SEARCHES = 8  # so many ArgMax ops cost less than one TopK
 BLOCK = 128
 
 
@@ -41,7 +41,7 @@ class TopKBuilder(OpBuilder):
         keys = rows if rows.is_float or rows.is_constant else rows.cast(INT32)
         keys = keys if largest else -keys if keys.is_float else -1 - keys.cast(INT64)
         places = _top(keys, count)
-        sorts = keys.is_float and count > MOST_SEARCHES  # the values alone do not depend on the order of equals
+        sorts = keys.is_float and count > MAX_SEARCHES  # the values alone do not depend on the order of equals
         results = (
             _pick(rows, keys.apply("TopK", k=count) if sorts and 2 * count < rows.shape[1] else places),
             places.cast(INT64),
@@ -56,11 +56,11 @@ def _pick(rows: Tensor, places: Tensor) -> Tensor:
 def _top(x: Tensor, k: int) -> Tensor:
     """The places of each row's k largest values. Equals come earliest first, which the HTP's TopK does not keep to."""
     length = x.shape[1]
-    if x.is_constant or not 0 < k <= LONGEST_SORT:
+    if x.is_constant or not 0 < k <= MAX_SORT:
         return x.apply("TopK", k=k)
-    if k <= MOST_SEARCHES:
+    if k <= MAX_SEARCHES:
         return _one_by_one(x, k)
-    if length <= min(2 * k, LONGEST_SORT):
+    if length <= min(2 * k, MAX_SORT):
         return fn.slice_axis(_in_order(x, x.graph.constant([np.arange(length)], INT32)), 1, 0, k)
     places = x.apply("TopK", k=k)
     if not x.is_float:  # integers are compared in float32, which does hold their distances from the kth

@@ -14,7 +14,7 @@ from qnnconv.graph.ops.image import GRID_PADDINGS
 from qnnconv.graph.ops.network import window_positions
 
 FARTHEST_COORDINATE = 8  # from here on, no tap is inside even the smallest image
-LONGEST_SIDE = 8000  # pixels; beyond this, `to_steps` would overflow
+MAX_SIDE = 8000  # pixels; beyond this, `to_steps` would overflow
 
 
 @register("GridSample")
@@ -38,8 +38,8 @@ class GridSampleBuilder(OpBuilder):
             return self.model.channels_first(pixels.apply("GridSample", grid, **modes))
 
         self.require(
-            grid.is_constant or max(x.shape[2:]) <= LONGEST_SIDE,
-            f"in this mode, sides are limited to {LONGEST_SIDE} pixels",
+            grid.is_constant or max(x.shape[2:]) <= MAX_SIDE,
+            f"in this mode, sides are limited to {MAX_SIDE} pixels",
         )
         points = grid.reshape((x.shape[0], -1, x.rank - 2))
         if padding_mode == "reflection":

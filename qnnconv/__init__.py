@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from qnnconv.version import __version__
+__version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from qnnconv.api import check, compare, convert, inspect, ops, run, socs
@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     from qnnconv.jobs.running import batch
     from qnnconv.llm.bundle import convert_llm
     from qnnconv.llm.generator import Generator
-    from qnnconv.result import Result
+    from qnnconv.outputs.combine import Variant, combine
+    from qnnconv.outputs.result import Result
     from qnnconv.sdk.runtime import Session
-    from qnnconv.several import Variant, combine
 
 __all__ = [
     "Generator", "Obstacle", "QnnconvError", "Result", "SdkError", "Session", "UnsupportedModel", "UsageError",
@@ -22,7 +22,16 @@ __all__ = [
 ]  # fmt: skip
 
 # Searched in order on first use, so that importing the package costs nothing.
-_HOMES = ("errors", "api", "result", "sdk.runtime", "jobs.running", "several", "llm.generator", "llm.bundle")
+_HOMES = (
+    "errors",
+    "api",
+    "outputs.result",
+    "sdk.runtime",
+    "jobs.running",
+    "outputs.combine",
+    "llm.generator",
+    "llm.bundle",
+)
 
 
 def __getattr__(name: str) -> Any:

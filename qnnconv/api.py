@@ -2,36 +2,34 @@
 
 from typing import TYPE_CHECKING
 
-from qnnconv.chips import SOCS, Soc
-from qnnconv.conversion import convert_with
-from qnnconv.errors import Obstacle, UnsupportedModel
+from qnnconv.errors import Obstacle
 from qnnconv.files import PathLike
 from qnnconv.options import ModelSource, Options, with_keywords
+from qnnconv.outputs.delivery import convert_with, toolchain_for
+from qnnconv.sdk.chips import SOCS, Soc
 
 if TYPE_CHECKING:
-    from qnnconv.accuracy.comparison import Layers
-    from qnnconv.arrays import Arrays
+    from qnnconv.checking.layer_table import Layers
     from qnnconv.graph import Array
+    from qnnconv.samples.arrays import Arrays
     from qnnconv.sdk.runtime import BinaryInfo
 
 
 def _check(source: ModelSource, options: Options) -> list[Obstacle]:
     """Every node that stands in the way of a conversion, found without compiling."""
     from qnnconv.frontend.reader import read_model
-    from qnnconv.pipeline import prepare
+    from qnnconv.outputs.binary import find_obstacles
 
-    try:
-        prepare(read_model(source), options)
-    except UnsupportedModel as error:
-        return error.obstacles
-    return []
+    return find_obstacles(read_model(source), options)
 
 
 def _compare(source: ModelSource, options: Options) -> "Layers":
     """Run a conversion on the emulator against ONNX Runtime, and give the SNR of each tensor that it computes."""
-    from qnnconv.comparing import compare_layers
+    from qnnconv.frontend.reader import read_model
+    from qnnconv.outputs.binary import compare_model
 
-    return compare_layers(source, options)
+    with toolchain_for(options) as toolchain:
+        return compare_model(read_model(source), options, toolchain)
 
 
 compare = with_keywords(_compare, Options)
@@ -40,10 +38,10 @@ check = with_keywords(_check, Options)
 
 
 def run(
-    binary: PathLike, inputs: "Arrays", *, graph: str | None = None, sdk: PathLike | None = None, verbose: bool = False
+    binary: PathLike, inputs: "Arrays", *, graph: str | None = None, sdk: PathLike | None = None, verbose: int = False
 ) -> "dict[str, Array]":
     """Run a context binary once on the HTP, which on x86 is the emulator. `Session` runs one many times."""
-    from qnnconv.arrays import read_arrays
+    from qnnconv.samples.arrays import read_arrays
     from qnnconv.sdk.runtime import Session
 
     with Session(binary, sdk, verbose) as session:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-MOST_OBSTACLES_SHOWN = 200
+MAX_OBSTACLES_SHOWN = 200
 
 
 class QnnconvError(Exception):
@@ -54,7 +54,7 @@ class UnsupportedModel(QnnconvError):
 
     def __str__(self) -> str:
         count = len(self.obstacles)
-        lines = [f"  {obstacle}" for obstacle in self.obstacles[:MOST_OBSTACLES_SHOWN]]
+        lines = [f"  {obstacle}" for obstacle in self.obstacles[:MAX_OBSTACLES_SHOWN]]
         if count > len(lines):
             lines.append(f"  and {count - len(lines)} more, which `qnnconv check` lists")
         return "\n".join([f"{count} {'node' if count == 1 else 'nodes'} cannot go to the HTP:", *lines])

@@ -1,22 +1,52 @@
 """Everything that a user can choose about a conversion. The command line, the API and manifests share these names."""
 
+import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
-from typing import TYPE_CHECKING, Concatenate, Literal, ParamSpec, TypeAlias, TypeVar, get_args, get_origin
+from pathlib import Path
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Literal,
+    NamedTuple,
+    ParamSpec,
+    TypeAlias,
+    TypeVar,
+    get_args,
+    get_origin,
+)
 
-from qnnconv.chips import DEFAULT_SOC
 from qnnconv.errors import UsageError
 from qnnconv.files import PathLike
+from qnnconv.sdk.chips import DEFAULT_SOC
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
     from onnx import ModelProto
 
-    from qnnconv.arrays import Arrays
     from qnnconv.graph import Array
+    from qnnconv.samples.arrays import Arrays
 
 ModelSource: TypeAlias = "PathLike | ModelProto"
 DEFAULT_MIN_SNR = 30.0
+
+PrecisionName = Literal["fp16", "w8a8", "w8a16", "w4a16", "w8f16"]
+
+
+class Precision(NamedTuple):
+    """The bits of quantized weights and activations. None is fp16."""
+
+    weights: int | None
+    activations: int | None
+
+
+def _bits(letter: str, name: str) -> int | None:
+    return int(found[1]) if (found := re.search(rf"{letter}(\d+)", name)) else None
+
+
+PRECISIONS = {name: Precision(_bits("w", name), _bits("a", name)) for name in get_args(PrecisionName)}
 
 
 @dataclass(frozen=True)
@@ -31,7 +61,7 @@ class Options:
     constants: Mapping[str, "ArrayLike"] = field(default_factory=dict)
     outputs: Sequence[str] = ()
 
-    precision: Literal["fp16", "w8a8", "w8a16", "w4a16", "w8f16", "auto"] = "fp16"
+    precision: Literal[PrecisionName, "auto"] = "fp16"
     calibration: "Arrays | Sequence[Mapping[str, Array]] | None" = None
     calibration_method: Literal["auto", "minmax", "percentile", "mse"] = "auto"
     encodings: PathLike | None = None
@@ -56,7 +86,7 @@ class Options:
     report: PathLike | None = None
     dump_graph: PathLike | None = None
     cache: bool = True
-    verbose: bool = False
+    verbose: int = 0  # 1 shows the SDK's log, and 2 also the graph after each stage
     progress: Callable[[str], None] = lambda stage: None  # told the name of each stage as it starts
 
     def __post_init__(self) -> None:
@@ -72,6 +102,30 @@ class Options:
     def quantizes(self) -> bool:
         files = (self.calibration, self.encodings, self.save_encodings)
         return self.precision != "fp16" or any(file is not None for file in files)
+
+    def require_consistent_quantizing(self) -> None:
+        if (self.precision == "auto" or PRECISIONS[self.precision].activations) and self.calibration is None:
+            raise UsageError(
+                f"--precision {self.precision} needs real inputs to find its ranges. Give them with --calibration"
+            )
+        if self.precision == "auto" and self.min_snr is None:
+            raise UsageError("--precision auto needs an accuracy to reach. Give it with --min-snr, such as 20")
+        if self.encodings is not None and self.save_encodings is not None:
+            raise UsageError("--save-encodings writes what calibration found, so it does not go with --encodings")
+        if self.quantizes and self.precision == "fp16" and self.encodings is None:
+            raise UsageError("--calibration and --save-encodings need a --precision to quantize to")
+
+
+TYPES: dict[str, Any] = {each.name: each.type for each in fields(Options)}
+READ = ("calibration", "encodings", "tuning", "inputs")  # the options that may name a file to read
+WRITTEN = ("output", "save_encodings", "report", "dump_graph")
+PATHS = (*READ, *WRITTEN, "sdk")
+
+
+def named_paths(options: Options, names: Sequence[str]) -> dict[str, Path]:
+    """The paths that those options hold."""
+    values = {name: getattr(options, name) for name in names}
+    return {name: Path(value) for name, value in values.items() if isinstance(value, str | os.PathLike)}
 
 
 P = ParamSpec("P")

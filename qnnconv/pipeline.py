@@ -1,117 +1,124 @@
-"""From a model to a graph that the SDK can compile."""
+"""The whole way from a model to a binary: `load` translates it to a graph, and `build` does the rest.
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+    model.onnx -> translate -> STAGES -> compile -> model.bin
+                  frontend/    passes/   sdk/
 
-from qnnconv.chips import find_soc
+Every command that makes a binary comes through `build`. What differs between them is the `Plan`.
+"""
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
 from qnnconv.errors import Obstacle, QnnconvError, UnsupportedModel
-from qnnconv.frontend.diagnosis import diagnosed
 from qnnconv.frontend.reader import Model
 from qnnconv.frontend.translate import PartlyTranslated, translate
-from qnnconv.graph import Array, Graph
-from qnnconv.lower import lower
-from qnnconv.lower.exact import keep_whole_numbers
+from qnnconv.graph import Graph
+from qnnconv.graph.debugging import listing, verify_graph
 from qnnconv.options import Options
-from qnnconv.passes import optimise, simplify
-from qnnconv.passes.speed.choices import Choices
-from qnnconv.passes.speed.edges import change_edges
-from qnnconv.passes.speed.fusion import unfuse_where_cheap
+from qnnconv.passes.canonicalize import canonicalize
+from qnnconv.passes.fp16 import assume_fp16_safe, make_fp16_safe
+from qnnconv.passes.legalize import legalize
+from qnnconv.passes.optimize import optimize
+from qnnconv.passes.plan import Plan
+from qnnconv.passes.quantize import quantize
+from qnnconv.samples.samples import Samples
+from qnnconv.sdk.chips import find_soc
+from qnnconv.sdk.compiler import Binary, compile_graphs, shares_weights
+from qnnconv.sdk.emulator import emulator_binary_path
+from qnnconv.sdk.toolchain import Toolchain
 
-if TYPE_CHECKING:
-    from qnnconv.quantize.quantizer import Quantizer
+Stage = Callable[[Graph, Plan, Samples], None]
+
+STAGES: tuple[Stage, ...] = (
+    canonicalize,  # one spelling for norms, activations, masks and QDQ pairs
+    make_fp16_safe,  # nothing overflows or loses its digits in fp16
+    optimize,  # the fastest forms and layouts
+    quantize,  # calibrate, and mark the tensors that become integers
+    legalize,  # only the ops, types and ranks that the HTP has
+)
 
 
-@diagnosed
-def prepare(
-    model: Model,
-    options: Options,
-    quantizer: "Quantizer | None" = None,
-    before_lowering: Callable[[Graph], None] = lambda graph: None,
-) -> Graph:
-    """Every stage in turn. A conversion runs the same ones, but mends while the SDK already compiles."""
-    quantizer = quantizer or quantizer_for(model, options)
-    graph = simplified(quantizer.model if quantizer else model, options)
-    mend(graph, options)
-    finish(graph, options, saved_choices(options), quantizer, before_lowering)
-    return graph
-
-
-def simplified(model: Model, options: Options) -> Graph:
+def load(model: Model, options: Options) -> tuple[Graph, Samples]:
+    """The model as a graph, with the inputs to try it on. Raises UnsupportedModel with every obstacle at once."""
     options.progress("Translating")
+    if options.encodings is not None:
+        from qnnconv.passes.quantize.aimet import with_encodings
+
+        model = with_encodings(model, options.encodings)
     try:
         graph = translate(model, options)
     except PartlyTranslated as error:
         raise UnsupportedModel([*error.obstacles, *_later_obstacles(error.rest, options)]) from None
-    simplify_for(graph, options)
-    return graph
+    return graph, Samples(graph, options.inputs, options.calibration)
 
 
-def simplify_for(graph: Graph, options: Options) -> None:
-    keep_whole_numbers(graph)
-    simplify(graph)
-    if _stays_float(graph, options):
-        unfuse_where_cheap(graph)
+def build(
+    graphs: Sequence[Graph], plan: Plan, samples: Sequence[Samples], toolchain: Toolchain, path: Path | None
+) -> Binary:
+    """Take each graph through the stages, and compile them into one binary at `path`. With no path, only estimate."""
+
+    def compile_(final: Sequence[Graph], meanwhile: Callable[[], None] = lambda: None) -> Binary:
+        return compile_graphs(final, plan.soc, plan.choices.level, toolchain, path, meanwhile)
+
+    if len(graphs) == 1 and not plan.precision_of(graphs[0]).weights and graphs[0].stages_done < 2:
+        # Running the samples takes about as long as compiling, and seldom changes the graph. So the SDK starts
+        # on the graph as it would be without that, and is stopped if the samples do change it.
+        guess, confirm = _guess(graphs[0], plan, samples[0], toolchain)
+        with contextlib.suppress(_WrongGuess):
+            return compile_([guess], confirm)
+    for graph, own in zip(graphs, samples):
+        run_stages(graph, plan, own, toolchain)
+    binary = compile_(graphs)
+    if path and plan.emulator_binary and shares_weights(graphs, plan.soc):
+        compile_graphs(graphs, plan.soc, plan.choices.level, toolchain, emulator_binary_path(path), share_weights=False)
+    return binary
 
 
-def mend(graph: Graph, options: Options) -> bool:
-    """Cure what fp16 and the HTP's coarse activations would spoil, or refuse. Returns whether the graph changed."""
-    from qnnconv.accuracy.coarseness import refine_activations
-    from qnnconv.accuracy.overflow import find_overflow, repair
-
-    outputs: list[Array] = []
-    if findings := find_overflow(graph, options, outputs):
-        repair(graph, findings)
-    refined = _stays_float(graph, options) and refine_activations(graph, options, outputs)
-    return refined or findings is not None
-
-
-def speed_up(graph: Graph, options: Options, choices: Choices) -> None:
-    optimise(graph, choices, integer=not _stays_float(graph, options))
-
-
-def finish(
-    graph: Graph,
-    options: Options,
-    choices: Choices,
-    quantizer: "Quantizer | None" = None,
-    before_lowering: Callable[[Graph], None] = lambda graph: None,
+def run_stages(
+    graph: Graph, plan: Plan, samples: Samples, toolchain: Toolchain | None = None, until: Stage = STAGES[-1]
 ) -> None:
-    speed_up(graph, options, choices)
-    if quantizer:
-        quantizer.quantize(graph)
-    before_lowering(graph)
-    change_edges(graph, options)
-    lower(graph, find_soc(options.soc))
+    """Rewrite a graph in place, by the stages that it has not been through yet, up to and including `until`."""
+    graph.disabled_rules = plan.disabled_rules
+    for stage in STAGES[graph.stages_done : STAGES.index(until) + 1]:
+        if toolchain and stage is quantize and plan.precision_of(graph).activations:
+            toolchain.progress("Calibrating")
+        stage(graph, plan, samples)
+        graph.stages_done += 1
+        if toolchain and toolchain.verbose > 1:
+            print(f"--- graph {graph.name!r} after {stage.__name__}", *listing(graph), sep="\n", file=sys.stderr)
+        if os.environ.get("QNNCONV_VERIFY_GRAPHS"):
+            verify_graph(graph, stage.__name__)
 
 
-def quantizer_for(model: Model, options: Options) -> "Quantizer | None":
-    if not options.quantizes:
-        return None
-    from qnnconv.quantize.quantizer import Quantizer
-
-    return Quantizer(model, options)
+class _WrongGuess(Exception):
+    pass
 
 
-def saved_choices(options: Options) -> Choices:
-    if options.tuning is None:
-        return Choices()
-    from qnnconv.tuning import read_tuning
+def _guess(graph: Graph, plan: Plan, samples: Samples, toolchain: Toolchain | None) -> tuple[Graph, Callable[[], None]]:
+    """The final graph if the samples show no trouble in fp16, and a function that raises if they do."""
+    run_stages(graph, plan, samples, toolchain, until=canonicalize)
+    guess, _ = graph.copy()
+    assume_fp16_safe(guess, plan, samples)
+    guess.stages_done += 1
+    assumed_rewrites, earlier_notes = guess.rewrites.copy(), len(graph.notes)
+    run_stages(guess, plan, samples, toolchain)
 
-    return read_tuning(options.tuning)
+    def confirm() -> None:
+        run_stages(graph, plan, samples, toolchain, until=make_fp16_safe)
+        if graph.rewrites != assumed_rewrites:
+            raise _WrongGuess
+        guess.notes += graph.notes[earlier_notes:]
+
+    return guess, confirm
 
 
 def _later_obstacles(rest: Graph, options: Options) -> list[Obstacle]:
-    """Those of the nodes that could be translated, so that users learn of all at once."""
+    """What the stages would refuse among the nodes that could be translated, so that users learn of all at once."""
     try:
-        keep_whole_numbers(rest)
-        simplify(rest)
-        optimise(rest, Choices())
-        lower(rest, find_soc(options.soc))
+        _guess(rest, Plan(find_soc(options.soc)), Samples(rest), None)
     except QnnconvError as error:
         return error.obstacles if isinstance(error, UnsupportedModel) else []
     return []
-
-
-def _stays_float(graph: Graph, options: Options) -> bool:
-    activations_quantized = options.precision not in ("fp16", "w8f16")
-    return not activations_quantized and not any(tensor.op == "Snap" for tensor in graph.order())

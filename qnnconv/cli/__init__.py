@@ -10,14 +10,14 @@ from typing import Any
 
 import click
 
+from qnnconv import __version__
 from qnnconv.errors import QnnconvError, UsageError
-from qnnconv.text import printable
-from qnnconv.version import __version__
+from qnnconv.files.text import printable
 
 # Each command's module. A module imports what is slow only when its command runs.
 _MODULES = {
     "convert": "convert", "check": "convert", "run": "binaries", "inspect": "binaries", "socs": "lists", "ops": "lists",
-    "compare": "compare", "batch": "batch", "hub": "hub", "combine": "several", "llm": "llm", "generate": "llm",
+    "compare": "compare", "batch": "batch", "hub": "hub", "combine": "combine", "llm": "llm", "generate": "llm",
 }  # fmt: skip
 
 

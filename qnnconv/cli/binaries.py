@@ -18,10 +18,10 @@ from qnnconv.cli.parameters import sdk_options
 @sdk_options
 def run(binary: str, inputs: str, output: str, **options: Any) -> None:
     """Run a context binary on the HTP (on x86, the emulator)."""
-    from qnnconv.arrays import Port, write_arrays
-    from qnnconv.files import replacing
+    from qnnconv.files.staging import StagedFiles
+    from qnnconv.samples.arrays import Port, write_arrays
 
-    with replacing(output, keep=[binary, inputs]) as draft, draft.open("wb") as file:
+    with StagedFiles(lambda: [binary, inputs]) as staged, staged.add(output).open("wb") as file:
         results = qnnconv.run(binary, inputs, **options)
         write_arrays(file, results)
     show([f"Wrote {output}", *(f"  {Port(name, array.shape, array.dtype)}" for name, array in results.items())])
@@ -34,8 +34,8 @@ def run(binary: str, inputs: str, output: str, **options: Any) -> None:
 @click.option("--sdk", metavar="DIR", help="A QNN SDK to read it with.")
 def inspect(binary: str, graph: str | None, as_json: bool, sdk: str | None) -> None:
     """Show any context binary's chip, SDK version, inputs and outputs."""
-    from qnnconv.report.plain import as_plain
-    from qnnconv.report.terminal import contents
+    from qnnconv.files.records import as_plain
+    from qnnconv.outputs.report.terminal import contents
 
     info = qnnconv.inspect(binary, sdk=sdk)
     info = info if graph is None else info._replace(graphs=[info.graph(graph)])

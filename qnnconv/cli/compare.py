@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import qnnconv
-from qnnconv.accuracy.comparison import EXACT, Layer, Layers
+from qnnconv.checking.layer_table import Layer, Layers
 from qnnconv.cli.output import show, show_progress
 from qnnconv.cli.parameters import model_options, sdk_options
 from qnnconv.cli.quantize_options import quantize_options
@@ -46,4 +46,6 @@ def _place(row: Layer) -> str:
 
 
 def _decibels(ratio: float) -> str:
+    from qnnconv.samples.snr import EXACT
+
     return "exact" if ratio == EXACT else f"{ratio:.1f}"

@@ -37,7 +37,7 @@ from qnnconv.cli.quantize_options import quantize_options
 def convert(model: str, **options: Any) -> None:
     """Convert an ONNX model to a context binary."""
     result = qnnconv.convert(model, progress=show_progress, **options)
-    from qnnconv.report.terminal import summary
+    from qnnconv.outputs.report.terminal import summary
 
     show(summary(result))
 

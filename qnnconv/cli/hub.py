@@ -27,8 +27,8 @@ def hub() -> None:
 def profile(binary: str, estimate: str | None, **options: Any) -> None:
     """Measure a binary's time on a device."""
     import qnnconv.hub
-    from qnnconv.report import read_estimate
-    from qnnconv.report.terminal import measured
+    from qnnconv.outputs.report import read_estimate
+    from qnnconv.outputs.report.terminal import measured
 
     predicted = read_estimate(estimate) if estimate else None
     show_progress("Running on AI Hub")
@@ -47,8 +47,8 @@ def verify(binary: str, model: str, estimate: str | None, device: str | None, ti
     """Compare a device's outputs with ONNX Runtime's. The model is not uploaded."""
     import qnnconv.hub
     from qnnconv.options import Options
-    from qnnconv.report import read_estimate
-    from qnnconv.report.terminal import measured
+    from qnnconv.outputs.report import read_estimate
+    from qnnconv.outputs.report.terminal import measured
 
     predicted = read_estimate(estimate) if estimate else None
     show_progress("Running on AI Hub")

@@ -6,12 +6,12 @@ from typing import Any
 import click
 
 import qnnconv
-from qnnconv.chips import DEFAULT_SOC
+from qnnconv.cli.combine import emulator_option
 from qnnconv.cli.output import show, show_progress
 from qnnconv.cli.parameters import choice, sdk_options
-from qnnconv.cli.several import emulator_option
+from qnnconv.files.text import printable
 from qnnconv.llm import options as defaults
-from qnnconv.text import printable
+from qnnconv.sdk.chips import DEFAULT_SOC
 
 
 @click.command()
@@ -20,7 +20,7 @@ from qnnconv.text import printable
 @click.option("--soc", default=DEFAULT_SOC, show_default=True, metavar="NAME", help="The chip, from `qnnconv socs`.")
 @click.option("--context", type=int, help=f"Tokens of prompt and answer. Default: {defaults.DEFAULT_CONTEXT}.")
 @click.option("--chunk", type=int, help=f"Tokens in each run of prefill. Default: {defaults.DEFAULT_CHUNK}.")
-@choice("--precision", list(defaults.BYTES_PER_WEIGHT), "Bits of weights and activations.")
+@choice("--precision", list(defaults.BUNDLE_PRECISIONS), "Bits of weights and activations.")
 @click.option("--calibration", metavar="FILE.txt", help="Text like the prompts. w8a16 and w4a16 need it.")
 @click.option(
     "--calibration-tokens", default=defaults.DEFAULT_CALIBRATION_TOKENS, show_default=True, help="How much to read."
@@ -35,7 +35,7 @@ def llm(model: str, output: str, **options: Any) -> None:
     """Convert a decoder with a KV cache to a bundle for `generate`."""
     manifest = qnnconv.convert_llm(model, output, progress=show_progress, **options)
     from qnnconv.llm.ports import DECODE, PREFILL
-    from qnnconv.report.terminal import size_text
+    from qnnconv.outputs.report.terminal import size_text
 
     show(
         [f"Wrote {output} for {manifest.soc}: {manifest.precision}, context {manifest.context}, chunk {manifest.chunk}"]

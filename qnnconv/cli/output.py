@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import click
 
-from qnnconv.text import printable
+from qnnconv.files.text import printable
 
 
 def show(lines: Iterable[str]) -> None:

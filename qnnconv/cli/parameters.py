@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
-from qnnconv.chips import DEFAULT_SOC
+from qnnconv.sdk.chips import DEFAULT_SOC
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -64,7 +64,7 @@ def _split_names(_context: click.Context, _parameter: click.Parameter, given: tu
 
 sdk_options = group(
     click.option("--sdk", metavar="DIR", help="A QNN SDK to use. Default: QNN_SDK_ROOT, else the wheel's."),
-    click.option("-v", "--verbose", is_flag=True, help="Show the SDK's own log."),
+    click.option("-v", "--verbose", count=True, help="Show the SDK's own log. Twice: also the graph after each stage."),
 )
 signature_options = group(
     assignments("--input-shape", "input_shapes", "NAME=1,3,224,224", parse_shape, "Fix an input's shape."),

@@ -3,11 +3,12 @@
 import click
 
 from qnnconv.cli.parameters import group
+from qnnconv.options import PRECISIONS
 
 quantize_options = group(
     click.option(
         "--precision",
-        type=click.Choice(["fp16", "w8a8", "w8a16", "w4a16", "w8f16", "auto"], case_sensitive=False),
+        type=click.Choice([*PRECISIONS, "auto"], case_sensitive=False),
         default="fp16",
         help="Bits of weights and activations. auto: the fastest mix that reaches --min-snr. Default: fp16.",
     ),

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from qnnconv.frontend.walk import Scope
 
 ENTRY_POINT_GROUP, STANDARD_BUILDERS = "qnnconv.op_builders", "op_builders"
-LONGEST_LIST = 2**20
+MAX_LIST = 2**20
 
 # An ONNX value: a tensor, a sequence, or an absent optional.
 Value: TypeAlias = Tensor | list[Tensor] | None
@@ -46,7 +46,7 @@ class OpBuilder:
             return given
         cure = "If it comes from a model input, fix that with --constant; otherwise use --cpu-fallback"
         self.require(given.is_constant, f"its {what} is only known at run time, and the HTP needs it fixed", cure)
-        self.require(given.size <= LONGEST_LIST, f"its {what} has {given.size:,} numbers, which is too many")
+        self.require(given.size <= MAX_LIST, f"its {what} has {given.size:,} numbers, which is too many")
         return given.value.ravel().tolist()
 
     def wants(self, output: int) -> bool:

@@ -7,12 +7,12 @@ from qnnconv.frontend.proto import pb
 from qnnconv.frontend.topology import FunctionKey, all_nodes, function_key
 from qnnconv.graph import Tensor
 
-MOST_NODES = 200_000  # once functions are expanded and loops unrolled
-MOST_STEPS = 10_000  # of one Loop, Scan or recurrent op, and items in one sequence
-DEEPEST_NESTING = 48  # of functions and subgraphs together
-HIGHEST_RANK = 32  # half of NumPy's, as some ops double it on the way
-LARGEST_FOLDED = 2**28  # elements in one constant that is computed from smaller ones
-MOST_FOLDED = 2**32  # and in all of them together
+MAX_NODES = 200_000  # once functions are expanded and loops unrolled
+MAX_STEPS = 10_000  # of one Loop, Scan or recurrent op, and items in one sequence
+MAX_NESTING = 48  # of functions and subgraphs together
+MAX_RANK = 32  # half of NumPy's, as some ops double it on the way
+MAX_FOLDED = 2**28  # elements in one constant that is computed from smaller ones
+MAX_FOLDED_IN_ALL = 2**32  # and in all of them together
 
 
 class OverLimit(Refusal):
@@ -20,14 +20,14 @@ class OverLimit(Refusal):
 
 
 def require_steps(count: int) -> None:
-    if count > MOST_STEPS:
+    if count > MAX_STEPS:
         cure = "Convert a shorter run and call it repeatedly, or use --cpu-fallback"
-        raise Refusal(f"it would be unrolled into too many steps: the limit is {MOST_STEPS:,}", cure)
+        raise Refusal(f"it would be unrolled into too many steps: the limit is {MAX_STEPS:,}", cure)
 
 
 def require_depth(depth: int) -> None:
-    if depth > DEEPEST_NESTING:
-        raise OverLimit(f"functions and subgraphs are recursive, or nested more than {DEEPEST_NESTING} deep")
+    if depth > MAX_NESTING:
+        raise OverLimit(f"functions and subgraphs are recursive, or nested more than {MAX_NESTING} deep")
 
 
 class Budget:
@@ -44,9 +44,9 @@ class Budget:
 
     def foresee(self, nodes: int) -> None:
         """Refuse now what would run out later."""
-        if self.nodes + nodes > MOST_NODES:
+        if self.nodes + nodes > MAX_NODES:
             raise OverLimit(
-                f"the model is too large: with functions expanded and loops unrolled it exceeds {MOST_NODES:,} nodes",
+                f"the model is too large: with functions expanded and loops unrolled it exceeds {MAX_NODES:,} nodes",
                 "Convert it in pieces with --outputs, or use --cpu-fallback",
             )
 
@@ -65,14 +65,12 @@ class Budget:
         held = sum(x.size for x in sources if isinstance(x, Tensor) and x.is_constant)
         if constant.size <= held or constant in self._folded:
             return
-        if constant.size > LARGEST_FOLDED:
+        if constant.size > MAX_FOLDED:
             shape = list(constant.shape)
-            raise Refusal(
-                f"a computed constant of shape {shape} is too large: the limit is {LARGEST_FOLDED:,} elements"
-            )
+            raise Refusal(f"a computed constant of shape {shape} is too large: the limit is {MAX_FOLDED:,} elements")
         self._folded.add(constant)
         self._folded_elements += constant.size
-        if self._folded_elements > MOST_FOLDED:
+        if self._folded_elements > MAX_FOLDED_IN_ALL:
             raise OverLimit(
-                f"the model's computed constants are too large: together they exceed {MOST_FOLDED:,} elements"
+                f"the model's computed constants are too large: together they exceed {MAX_FOLDED_IN_ALL:,} elements"
             )

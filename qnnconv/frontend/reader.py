@@ -12,7 +12,7 @@ from qnnconv.errors import QnnconvError
 from qnnconv.frontend.proto import pb
 from qnnconv.frontend.text import with_text_names
 from qnnconv.frontend.topology import standard_domain
-from qnnconv.frontend.wire import DEEPEST_SUBGRAPH, nests_too_deeply, parse_without_weights
+from qnnconv.frontend.wire import MAX_SUBGRAPH_DEPTH, nests_too_deeply, parse_without_weights
 from qnnconv.options import ModelSource
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
@@ -97,7 +97,7 @@ def _diagnose(content: mmap.mmap) -> str:
         if head.startswith(signature, offset):
             return meaning
     if nests_too_deeply(content):
-        return f"nested too deeply for protobuf, which stops at about {DEEPEST_SUBGRAPH} levels of subgraphs"
+        return f"nested too deeply for protobuf, which stops at about {MAX_SUBGRAPH_DEPTH} levels of subgraphs"
     if head.removeprefix(b"\xef\xbb\xbf").lstrip().startswith((b"ir_version", b"<", b"{")):
         return "text, not a binary ONNX file. If it is a model, load it with onnx.load and save it as .onnx"
     if head.startswith(b"\x08"):  # the IR version, with which ONNX files begin

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from qnnconv.arrays import Port
 from qnnconv.errors import QnnconvError, Refusal, UsageError
 from qnnconv.frontend.proto import pb
 from qnnconv.frontend.weights import element_type
 from qnnconv.graph import Array, DType
 from qnnconv.options import Options
+from qnnconv.samples.arrays import Port
 
 Dims = list[int | str]  # an open dimension is its name, or "" if it has none
 

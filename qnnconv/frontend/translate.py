@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Iterator
 
-from qnnconv.arrays import Port
 from qnnconv.errors import Obstacle, Origin, QnnconvError, Refusal, UnsupportedModel, UsageError
 from qnnconv.frontend.inference import Opaque
 from qnnconv.frontend.proto import pb
@@ -15,6 +14,7 @@ from qnnconv.frontend.weights import tensor_type
 from qnnconv.frontend.wrapper import ModelWrapper
 from qnnconv.graph import Graph, Tensor
 from qnnconv.options import Options
+from qnnconv.samples.arrays import Port
 
 
 class PartlyTranslated(UnsupportedModel):
@@ -81,11 +81,10 @@ def output_names(source: Model, options: Options) -> list[str]:
 
 @contextlib.contextmanager
 def _at_edge(model: ModelWrapper, origin: Origin) -> Iterator[None]:
-    model.graph.origin = origin
     try:
-        yield
+        with model.graph.at(origin):
+            yield
     except Refusal as refusal:
         model.obstacles.append(Obstacle(*origin, refusal.reason, refusal.cure))
     except Blocked:
         pass  # the node that caused it has been noted
-    model.graph.origin = None

@@ -82,15 +82,13 @@ class Scope:
         """A node that fails is noted and the walk goes on, so that all obstacles are found at once."""
         graph = self.model.graph
         caller = graph.origin
-        try:
-            for node in nodes:
-                graph.origin = origin_of(node) if caller is None or self.arguments is None else caller
-                for name, result in zip(node.output, self._results(node)):
-                    self.values[name] = result
-                    if self.depth == 0 and name and isinstance(result, Tensor):
-                        graph.named[name] = result
-        finally:
-            graph.origin = caller
+        for node in nodes:
+            with graph.at(origin_of(node) if caller is None or self.arguments is None else caller):
+                results = self._results(node)
+            for name, result in zip(node.output, results):
+                self.values[name] = result
+                if self.depth == 0 and name and isinstance(result, Tensor):
+                    graph.named[name] = result
 
     def skip(self, node: "pb.NodeProto") -> None:
         """Only type the node's outputs."""

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from qnnconv.errors import QnnconvError, Refusal
-from qnnconv.frontend.limits import HIGHEST_RANK
+from qnnconv.frontend.limits import MAX_RANK
 from qnnconv.frontend.proto import pb
 from qnnconv.frontend.reader import Model
 from qnnconv.graph import Array, DType, Graph, Shape, Tensor
@@ -49,8 +49,8 @@ def tensor_type(shape: Shape, dtype: DType) -> "pb.TypeProto":
 
 def stored_constant(graph: Graph, model: Model, stored: "pb.TensorProto | pb.SparseTensorProto") -> Tensor:
     shape = tuple(stored.dims)
-    if len(shape) > HIGHEST_RANK:
-        raise Refusal(f"a stored tensor has rank {len(shape)}, and the limit is {HIGHEST_RANK}")
+    if len(shape) > MAX_RANK:
+        raise Refusal(f"a stored tensor has rank {len(shape)}, and the limit is {MAX_RANK}")
     if isinstance(stored, pb.SparseTensorProto):
         values, indices = (stored_constant(graph, model, part) for part in (stored.values, stored.indices))
         return graph.lazy_constant(shape, values.dtype, lambda: _dense(stored, values.value, indices.value))

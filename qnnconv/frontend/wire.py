@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 from qnnconv.frontend.proto import pb
 
 LARGE = 2**16  # bytes
-DEEPEST_SUBGRAPH = 30  # protobuf stops at 100 messages, and each level takes three
+MAX_SUBGRAPH_DEPTH = 30  # protobuf stops at 100 messages, and each level takes three
 _GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9  # field numbers in ModelProto, GraphProto and TensorProto
 _TO_SUBGRAPH = (1, 5, 6)  # a graph's nodes, their attributes, and the graphs in those
 _VARINT, _FIXED64, _SIZED, _FIXED32 = 0, 1, 2, 5
@@ -34,7 +34,7 @@ def nests_too_deeply(content: mmap.mmap) -> bool:
         stack = [(body, 0) for number, _, body in _sized_fields(content, range(len(content))) if number == _GRAPH]
         while stack:
             span, depth = stack.pop()
-            if depth >= DEEPEST_SUBGRAPH * len(_TO_SUBGRAPH):
+            if depth >= MAX_SUBGRAPH_DEPTH * len(_TO_SUBGRAPH):
                 return True
             wanted = _TO_SUBGRAPH[depth % len(_TO_SUBGRAPH)]
             stack += ((body, depth + 1) for number, _, body in _sized_fields(content, span) if number == wanted)

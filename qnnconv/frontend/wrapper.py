@@ -5,10 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from qnnconv.arrays import Port
 from qnnconv.errors import Obstacle, Refusal
 from qnnconv.frontend.conditional import ConditionalGraph, aborting_if
-from qnnconv.frontend.limits import HIGHEST_RANK, Budget
+from qnnconv.frontend.limits import MAX_RANK, Budget
 from qnnconv.frontend.proto import pb
 from qnnconv.frontend.reader import Model
 from qnnconv.frontend.topology import standard_domain
@@ -17,11 +16,12 @@ from qnnconv.graph import DType, Graph, Shape, Tensor
 from qnnconv.graph import functions as fn
 from qnnconv.graph.names import NamePool
 from qnnconv.graph.types import FLOAT32, INT64
+from qnnconv.samples.arrays import Port
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
 
-HIGHEST_EDGE_RANK = 5
+MAX_EDGE_RANK = 5
 
 
 class ModelWrapper:
@@ -73,8 +73,8 @@ class ModelWrapper:
 
     def add_input(self, port: Port) -> Tensor:
         """The input as builders see it. The cast becomes int64 to int32, or float32 to fp16, on the chip."""
-        if len(port.shape) > HIGHEST_RANK:
-            raise Refusal(f"it has rank {len(port.shape)}, and the limit is {HIGHEST_RANK}")
+        if len(port.shape) > MAX_RANK:
+            raise Refusal(f"it has rank {len(port.shape)}, and the limit is {MAX_RANK}")
         if 0 in port.shape:
             self.graph.notes.append(f"input {port.name!r} is empty, so the binary does without it")
             return self.constant(np.zeros(port.shape), port.dtype)
@@ -128,7 +128,7 @@ class ModelWrapper:
 
 
 def edge_form(port: Port) -> Port:
-    shape = port.shape if 1 <= len(port.shape) <= HIGHEST_EDGE_RANK else (math.prod(port.shape),)
+    shape = port.shape if 1 <= len(port.shape) <= MAX_EDGE_RANK else (math.prod(port.shape),)
     return Port(port.name, shape, {"float64": FLOAT32, "uint64": INT64}.get(port.dtype.name, port.dtype))
 
 

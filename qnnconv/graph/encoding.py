@@ -123,13 +123,13 @@ class Encoding:
         scale, zero_point = self._spread(codes.shape)
         return np.asarray((codes.astype(np.float32) - zero_point) * scale, np.float32)
 
-    def snap(self, values: Array, rounding: Rounding = "even") -> Array:
+    def fake_quantize(self, values: Array, rounding: Rounding = "even") -> Array:
         """The nearest values that it holds."""
         return self.dequantize(self._rounded(values, rounding))
 
     def holds(self, values: Array) -> bool:
         """Whether all the values have a code, up to float32's error."""
-        return bool(np.allclose(self.snap(values), values, rtol=1e-6, atol=0))
+        return bool(np.allclose(self.fake_quantize(values), values, rtol=1e-6, atol=0))
 
     def _rounded(self, values: Array, rounding: Rounding) -> Array:
         scale, zero_point = self._spread(values.shape)
@@ -165,7 +165,9 @@ def requantize(constant: Tensor, encoding: Encoding, rounding: Rounding | None =
     graph, rule = constant.graph, rounding or constant.graph.rounding
     unchanged = constant.encoding == encoding
     result = graph.lazy_constant(
-        constant.shape, constant.dtype, lambda: constant.value if unchanged else encoding.snap(constant.value, rule)
+        constant.shape,
+        constant.dtype,
+        lambda: constant.value if unchanged else encoding.fake_quantize(constant.value, rule),
     )
     result.encoding, result.origin = encoding, constant.origin
     return result
@@ -173,7 +175,7 @@ def requantize(constant: Tensor, encoding: Encoding, rounding: Rounding | None =
 
 def carried_encoding(op: str, inputs: tuple[Tensor, ...], params: dict[str, Any]) -> Encoding | None:
     """The encoding that still fits a quantized constant once `op` is folded into it."""
-    if op in ("Snap", "FromCodes"):
+    if op in ("FakeQuantize", "DequantizeLinear"):
         return params["encoding"]
     if not any(x.encoding for x in inputs):
         return None

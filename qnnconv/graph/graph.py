@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,10 +19,10 @@ from qnnconv.graph.types import Array, DType, Shape, working_type
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
 
-MOST_ELEMENTS = 2**31 - 1
+MAX_ELEMENTS = 2**31 - 1
 SMALL_CONSTANT = 2**14  # elements; larger constants are computed only when they are needed
 SHARED_CONSTANT = 2**10  # elements; equal constants up to this size are one tensor
-MOST_RECIPE_STEPS = 64
+MAX_RECIPE_STEPS = 64
 
 
 class Graph:
@@ -33,19 +34,32 @@ class Graph:
         self.rewrites: Counter[str] = Counter()
         self.notes: list[str] = []  # for the user, in the summary and the report
         self.rounding: Rounding = "even"  # where ties go, in the constants that are quantized here
-        self.origin: Origin | None = None  # stamped on new tensors
+        self.stages_done = 0  # how many of the pipeline's stages it has been through
+        self.disabled_rules: frozenset[str] = frozenset()  # by name; `rewrite` skips them
+        self.origin: Origin | None = None  # stamped on new tensors; only `at` sets it
         self.fresh: list[Tensor] = []  # tensors linked in since the last `prune`
         self._known: dict[Any, Tensor] = {}  # computed tensors by `_key`, and small constants by their values
+
+    @contextlib.contextmanager
+    def at(self, origin: Origin | None) -> Iterator[None]:
+        """Tensors made within the block are traced to this ONNX node. Elsewhere they take their first input's."""
+        outer, self.origin = self.origin, origin
+        try:
+            yield
+        finally:
+            self.origin = outer
 
     def add_input(self, name: str, shape: Shape, dtype: DType) -> Tensor:
         tensor = self._create("Input", (), {}, shape, dtype)
         tensor.name = name
+        tensor.origin = tensor.origin or Origin(name, "input")
         self.inputs.append(tensor)
         return tensor
 
     def add_output(self, name: str, value: Tensor, dtype: DType) -> Tensor:
         tensor = self._create("CastOut", (self.current(value),), {"dtype": dtype}, value.shape, dtype)
         tensor.name = name
+        tensor.origin = tensor.origin or Origin(name, "output")
         self.outputs.append(tensor)
         return tensor
 
@@ -128,6 +142,14 @@ class Graph:
             old.successor = new
             self._detach([old])
 
+    def rewire(self, tensor: Tensor, inputs: Iterable[Tensor]) -> None:
+        """Give an op other inputs in place. The next `prune` unlinks those that nothing reads any more."""
+        for x in tensor.inputs:
+            x.readers.pop(tensor, None)
+        self.fresh += tensor.inputs
+        tensor.inputs = tuple(inputs)
+        self._attach(tensor)
+
     def prune(self) -> None:
         """Unlink new tensors that nothing reads, so that reader counts are true."""
         self._detach(self.fresh)
@@ -145,21 +167,23 @@ class Graph:
         return tensor
 
     def copy(self) -> tuple[Graph, dict[Tensor, Tensor]]:
-        """A graph that can be rewritten apart from this one, and each tensor's twin in it. Weights are shared."""
-        other, twins = Graph(self.name), dict[Tensor, Tensor]()
+        """A graph that can be rewritten apart from this one, and each tensor's clone in it. Weights are shared."""
+        other, mapping = Graph(self.name), dict[Tensor, Tensor]()
         for tensor in self.order([*self.inputs, *self.outputs]):
-            twin = twins[tensor] = copy.copy(tensor)
-            twin.graph, twin.readers, twin.inputs = other, {}, tuple(twins[x] for x in tensor.inputs)
-            twin.params = tensor.params.copy()
-            other._attach(twin)
-            if twin.inputs and twin.name is None:
-                other._known[_key(twin.op, twin.inputs, twin.params)] = twin
-        other._known |= {key: twins[x] for key, x in self._known.items() if x in twins and not isinstance(key[0], str)}
-        other.rounding = self.rounding
-        other.inputs, other.outputs = [twins[x] for x in self.inputs], [twins[y] for y in self.outputs]
-        other.named = {name: twins[_latest(x)] for name, x in self.named.items() if _latest(x) in twins}
+            clone = mapping[tensor] = copy.copy(tensor)
+            clone.graph, clone.readers, clone.inputs = other, {}, tuple(mapping[x] for x in tensor.inputs)
+            clone.params = tensor.params.copy()
+            other._attach(clone)
+            if clone.inputs and clone.name is None:
+                other._known[_key(clone.op, clone.inputs, clone.params)] = clone
+        other._known |= {
+            key: mapping[x] for key, x in self._known.items() if x in mapping and not isinstance(key[0], str)
+        }
+        other.rounding, other.stages_done, other.disabled_rules = self.rounding, self.stages_done, self.disabled_rules
+        other.inputs, other.outputs = [mapping[x] for x in self.inputs], [mapping[y] for y in self.outputs]
+        other.named = {name: mapping[_latest(x)] for name, x in self.named.items() if _latest(x) in mapping}
         other.rewrites, other.notes, other.fresh = self.rewrites.copy(), self.notes.copy(), []
-        return other, twins
+        return other, mapping
 
     def _find(self, key: tuple[Any, ...]) -> Tensor | None:
         known = self._known.get(key)
@@ -176,8 +200,8 @@ class Graph:
         tensor = Tensor(self, op, inputs, params, shape, dtype)
         if min(shape, default=0) < 0:
             raise Refusal(f"its result would have the shape {list(shape)}")
-        if tensor.size > MOST_ELEMENTS:
-            raise Refusal(f"a tensor of shape {list(shape)} is too large: the limit is {MOST_ELEMENTS:,} elements")
+        if tensor.size > MAX_ELEMENTS:
+            raise Refusal(f"a tensor of shape {list(shape)} is too large: the limit is {MAX_ELEMENTS:,} elements")
         if inputs:
             self._attach(tensor)
         return tensor
@@ -190,7 +214,7 @@ class Graph:
         result = self.lazy_constant(shape, dtype, compute)
         if callable(result.content):
             result.recipe_steps = 1 + sum(x.recipe_steps for x in inputs)
-            if result.recipe_steps > MOST_RECIPE_STEPS:
+            if result.recipe_steps > MAX_RECIPE_STEPS:
                 result.content, result.recipe_steps = result.value, 0
         elif encoding is None:
             return self.constant(result.value, dtype)

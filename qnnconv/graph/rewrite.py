@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable, Iterator
 
 from qnnconv.errors import Obstacle, Refusal, UnsupportedModel
 from qnnconv.graph.graph import Graph
-from qnnconv.graph.ops import OPS, Kind
+from qnnconv.graph.ops import Kind, Trait, ops_with
 from qnnconv.graph.tensor import Tensor
 
 # Rules that undo each other would otherwise hang a conversion, and fill the memory.
 STEPS_PER_TENSOR, SPARE_STEPS = 100, 100_000
 _LOOP_CURE = "This is a fault in qnnconv. Meanwhile --cpu-nodes can keep the node on the CPU"
 
+Root = str | Kind | Trait  # what a rule starts from: an op, or every op of a kind or with a trait
 Rule = Callable[[Tensor], Tensor | None]
 
 
@@ -19,21 +20,20 @@ class Rules:
     """A set of rules, each filed under the ops or kinds of op that it starts from. Use an instance as a decorator."""
 
     def __init__(self, *included: "Rules") -> None:
-        self.entries: list[tuple[tuple[str | Kind, ...], Rule]] = [e for rules in included for e in rules.entries]
+        self.entries: list[tuple[tuple[Root, ...], Rule]] = [e for rules in included for e in rules.entries]
 
-    def __call__(self, *roots: str | Kind) -> Callable[[Rule], Rule]:
+    def __call__(self, *roots: Root) -> Callable[[Rule], Rule]:
         def add(rule: Rule) -> Rule:
             self.entries.append((roots, rule))
             return rule
 
         return add
 
-    def by_op(self) -> dict[str, list[Rule]]:
+    def by_op(self, disabled: frozenset[str]) -> dict[str, list[Rule]]:
         table = defaultdict(list)
         for roots, rule in self.entries:
-            for op, definition in OPS.items():
-                if op in roots or definition.kind in roots:
-                    table[op].append(rule)
+            for op in ops_with(*roots) if rule.__name__ not in disabled else ():
+                table[op].append(rule)
         return table
 
 
@@ -43,7 +43,7 @@ def rewrite(graph: Graph, rules: Rules, *, once: bool = False) -> None:
     Each Refusal is noted against its node, and they are raised together at the end.
     """
     graph.prune()
-    table, obstacles = rules.by_op(), []
+    table, obstacles = rules.by_op(graph.disabled_rules), []
     queue = deque(tensor for tensor in graph.order() if tensor.inputs)
     waiting, rewired = set(queue), set[Tensor]()
     steps_left = STEPS_PER_TENSOR * len(queue) + SPARE_STEPS
@@ -52,9 +52,10 @@ def rewrite(graph: Graph, rules: Rules, *, once: bool = False) -> None:
         waiting.discard(tensor)
         if tensor.detached or not (tensor.op in table or tensor in rewired):
             continue
-        graph.origin, readers = tensor.origin, list(tensor.readers)
+        readers = list(tensor.readers)
         try:
-            new = _replacement(tensor, table.get(tensor.op, ()), tensor in rewired)
+            with graph.at(tensor.origin):
+                new = _replacement(tensor, table.get(tensor.op, ()), tensor in rewired)
         except Refusal as refusal:
             new = None
             obstacles.append(obstacle_at(tensor, refusal.reason, refusal.cure))
@@ -70,7 +71,6 @@ def rewrite(graph: Graph, rules: Rules, *, once: bool = False) -> None:
                 queue.extend(reader for reader in readers if reader not in waiting)
                 waiting.update(made, readers)
         graph.prune()
-    graph.origin = None
     if obstacles:
         raise UnsupportedModel(obstacles)
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from qnnconv.errors import Origin, Refusal
+from qnnconv.graph.ops import Kind, Trait, ops_with
 from qnnconv.graph.types import Array, DType, Shape, is_float
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ class Tensor:
         self.graph, self.op, self.inputs, self.params = graph, op, inputs, params
         self.shape, self.dtype = shape, dtype
         self.readers: dict[Tensor, None] = {}  # an ordered set, so that conversions are repeatable
-        self.origin: Origin | None = graph.origin
+        self.origin: Origin | None = graph.origin or (inputs[0].origin if inputs else None)
         self.name: str | None = None  # only the graph's inputs and outputs have one
         self.encoding: Encoding | None = None
         self.content: Array | Callable[[], Array] | None = None
@@ -82,6 +83,10 @@ class Tensor:
     @property
     def has_one_reader(self) -> bool:
         return len(self.readers) == 1
+
+    def is_a(self, *wanted: str | Kind | Trait) -> bool:
+        """Whether its op has any of these names, kinds or traits."""
+        return self.op in ops_with(*wanted) or self.op in wanted
 
     def apply(self, op: str, *others: Operand, **params: Any) -> Tensor:
         return self.graph.emit(op, self, *others, **params)

@@ -3,18 +3,19 @@
 import dataclasses
 import math
 
-from qnnconv.accuracy.snr import output_snr_db
-from qnnconv.accuracy.verify import least_snr, reference_case
 from qnnconv.api import inspect
-from qnnconv.arrays import Port, fit_inputs
+from qnnconv.checking.verify import reference_case
 from qnnconv.errors import QnnconvError
 from qnnconv.files import PathLike
 from qnnconv.frontend.reader import read_model
 from qnnconv.graph import Array
 from qnnconv.hub.service import measure
 from qnnconv.options import ModelSource, Options
-from qnnconv.passes.speed.edges import from_binary, to_binary
-from qnnconv.result import Comparison, Measurement
+from qnnconv.outputs.result import Comparison, Measurement
+from qnnconv.passes.legalize.io_format import from_binary, to_binary
+from qnnconv.passes.plan import Plan
+from qnnconv.samples.arrays import Port, fit_inputs
+from qnnconv.samples.snr import output_snr_db
 
 DEFAULT_TIMEOUT = 1800  # seconds
 _VALUES_SHOWN = 6
@@ -63,4 +64,4 @@ def _compare(port: Port, expected: Array, got: Array, options: Options) -> Compa
     got = from_binary(got.reshape(port.shape), port, options)
     ratio = output_snr_db(expected, got)
     on_device, on_cpu = (" ".join(f"{x:.4g}" for x in values.ravel()[:_VALUES_SHOWN]) for values in (got, expected))
-    return Comparison(port.name, ratio, ratio >= least_snr(options), on_device, on_cpu)
+    return Comparison(port.name, ratio, ratio >= Plan.from_options(options).min_snr, on_device, on_cpu)

@@ -9,11 +9,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from qnnconv.arrays import Port
 from qnnconv.errors import QnnconvError
-from qnnconv.files import PathLike, scratch_folder
+from qnnconv.files import PathLike
+from qnnconv.files.staging import scratch_folder
 from qnnconv.graph import Array
-from qnnconv.result import Measurement
+from qnnconv.outputs.result import Measurement
+from qnnconv.samples.arrays import Port
 from qnnconv.sdk.runtime import BinaryInfo
 
 

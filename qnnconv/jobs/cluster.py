@@ -9,19 +9,18 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from qnnconv.conversion import deliver
+from qnnconv import __version__
 from qnnconv.errors import QnnconvError, SdkError, UsageError
-from qnnconv.files import scratch_folder
+from qnnconv.files.staging import scratch_folder
 from qnnconv.frontend.reader import Model
-from qnnconv.input_lists import is_input_list, read_input_list
 from qnnconv.jobs.local import LocalRunner, option_values
 from qnnconv.jobs.manifest import Job
 from qnnconv.jobs.memory import Budget
-from qnnconv.option_kinds import READ, WRITTEN, named_paths
-from qnnconv.options import Options
-from qnnconv.result import Result
-from qnnconv.sources import source_files
-from qnnconv.version import __version__
+from qnnconv.options import READ, WRITTEN, Options, named_paths
+from qnnconv.outputs.delivery import deliver
+from qnnconv.outputs.result import Result
+from qnnconv.outputs.sources import source_files
+from qnnconv.samples.input_lists import is_input_list, read_input_list
 
 CONNECT_SECONDS, WORKER_SECONDS = 10, 120
 Files = dict[str, bytes]  # by their paths in the task's folder

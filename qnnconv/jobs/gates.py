@@ -7,10 +7,10 @@ from typing import Any
 
 from qnnconv.errors import UsageError
 from qnnconv.files import PathLike
+from qnnconv.files.records import as_plain
 from qnnconv.jobs.manifest import Job
 from qnnconv.jobs.summaries import FORMAT
-from qnnconv.report.plain import as_plain
-from qnnconv.result import Result
+from qnnconv.outputs.result import Result
 
 Figures = Mapping[str, float]
 

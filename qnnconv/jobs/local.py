@@ -9,13 +9,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from qnnconv.conversion import deliver
 from qnnconv.errors import QnnconvError, SdkError
-from qnnconv.files import scratch_folder
+from qnnconv.files.staging import scratch_folder
 from qnnconv.jobs.manifest import Job
 from qnnconv.jobs.memory import Budget, usable_cores
 from qnnconv.options import Options
-from qnnconv.result import Result
+from qnnconv.outputs.delivery import deliver
+from qnnconv.outputs.result import Result
 
 
 def option_values(options: Options) -> dict[str, Any]:

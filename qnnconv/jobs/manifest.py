@@ -10,11 +10,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from qnnconv.chips import find_soc
 from qnnconv.errors import UsageError
 from qnnconv.jobs.values import check_table
-from qnnconv.option_kinds import PATHS, TYPES, WRITTEN
-from qnnconv.options import Options
+from qnnconv.options import PATHS, TYPES, WRITTEN, Options
+from qnnconv.sdk.chips import find_soc
 
 FORMAT = 1
 _AXES = ("soc", "precision")

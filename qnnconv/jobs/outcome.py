@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from qnnconv.jobs.manifest import Job
-from qnnconv.result import Measurement, Result
+from qnnconv.outputs.result import Measurement, Result
 
 
 class Runner(Protocol):

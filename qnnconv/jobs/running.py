@@ -10,16 +10,16 @@ from pathlib import Path
 
 from qnnconv.errors import QnnconvError, SdkError, UsageError
 from qnnconv.files import PathLike
+from qnnconv.files.staging import StagedFiles
 from qnnconv.frontend.reader import read_model
 from qnnconv.jobs import memory, summaries
 from qnnconv.jobs.gates import Figures, broken_gates, change_percent, read_baselines
 from qnnconv.jobs.local import LocalRunner
 from qnnconv.jobs.manifest import Job, read_manifest
 from qnnconv.jobs.outcome import Outcome, Runner
-from qnnconv.option_kinds import WRITTEN, named_paths
-from qnnconv.outputs.drafts import Drafts
-from qnnconv.result import Result
-from qnnconv.sources import source_files
+from qnnconv.options import WRITTEN, named_paths
+from qnnconv.outputs.result import Result
+from qnnconv.outputs.sources import source_files
 
 _DEVICES_AT_ONCE = 8
 
@@ -50,10 +50,10 @@ def batch(
     views += [(Path(output, f"summary{part}.md"), summaries.as_markdown)]
     views += [(Path(junit), summaries.as_junit)] if junit else []
 
-    with Drafts(lambda: keep) as drafts:
-        written = [(drafts.add(path), view) for path, view in views]
+    with StagedFiles(lambda: keep) as staged:
+        written = [(staged.add(path), view) for path, view in views]
         for path in (path for job in chosen for path in named_paths(job.options, WRITTEN).values()):
-            drafts.reserve(path)
+            staged.reserve(path)
         outcomes = {job.name: Outcome(job.name) for job in chosen}
         runner = _runner(scheduler, memory.Budget(memory_mb or memory.usable_mb()))
         convert = functools.partial(_convert, runner, earlier, list(dict.fromkeys(keep)))

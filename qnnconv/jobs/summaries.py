@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from xml.etree import ElementTree
 
+from qnnconv.files.records import as_plain
+from qnnconv.files.text import printable
 from qnnconv.jobs.outcome import Outcome
-from qnnconv.report.plain import as_plain
-from qnnconv.report.terminal import size_text, summary
-from qnnconv.text import printable
+from qnnconv.outputs.report.terminal import size_text, summary
 
 FORMAT = 1
 _COLUMNS = ("Estimate", "Size", "Least SNR", "Since baseline", "On device")

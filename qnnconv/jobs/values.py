@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from qnnconv.errors import UsageError
-from qnnconv.option_kinds import alternatives, takes_path
+from qnnconv.files.records import alternatives, takes_path
 
 _WORDS = {str: "text in quotes", int: "a whole number", float: "a number", bool: "true or false"}
 ARRAY = "ArrayLike"  # as `Options` quotes it

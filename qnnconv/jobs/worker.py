@@ -8,12 +8,10 @@ import threading
 import traceback
 from pathlib import Path
 
-from qnnconv.conversion import write_draft
 from qnnconv.errors import QnnconvError
 from qnnconv.frontend.reader import read_model
 from qnnconv.options import Options
-from qnnconv.sdk.locate import find_sdk
-from qnnconv.sdk.process import SdkProcess
+from qnnconv.outputs.delivery import toolchain_for, write_draft
 
 
 def _end_with_parent() -> None:
@@ -29,8 +27,9 @@ def main(exchange: Path) -> None:
     options = Options(**values)
     reply: object
     try:
-        with SdkProcess(find_sdk(options.sdk), options.verbose) as process:
-            reply = write_draft(read_model(model), options, process, draft)
+        with toolchain_for(options) as toolchain:
+            toolchain.preload()
+            reply = write_draft(read_model(model), options, toolchain, draft)
     except QnnconvError as error:
         reply = error
     except (OSError, MemoryError) as error:

@@ -7,10 +7,10 @@ import numpy as np
 from qnnconv.errors import Refusal
 from qnnconv.graph import Array, Graph, Tensor
 from qnnconv.graph import functions as fn
+from qnnconv.graph.cloning import SubgraphCloner
 from qnnconv.graph.interpret import trace
 from qnnconv.graph.types import FLOAT32
-from qnnconv.llm.graft import Graft
-from qnnconv.passes.speed.attention import FURTHEST_CUT, HeadCutter
+from qnnconv.passes.optimize.attention import MAX_CUT_DEPTH, HeadCutter
 
 
 class Attention(NamedTuple):
@@ -22,16 +22,17 @@ class Attention(NamedTuple):
     scale: float
     result: Tensor  # as the query
 
-    def over(self, copy: Graft, past_keys: Tensor, past_values: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def over(
+        self, copy: SubgraphCloner, past_keys: Tensor, past_values: Tensor, mask: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """The result, the new keys and the new values, in another graph. Keys are [1, heads, head size, tokens]."""
         query, key, value = copy(self.query), copy(self.key), copy(self.value)
-        copy.graph.origin = self.result.origin
         _, shared_heads, tokens, width = key.shape
         query, cutter = query.reshape((1, -1, tokens, width)), HeadCutter()
         group, heads, new_keys, new_values = query.shape[1] // shared_heads, [], [], []
 
         def head_of(x: Tensor, index: int) -> Tensor:
-            return cutter.cut(x, 1, index, FURTHEST_CUT)
+            return cutter.cut(x, 1, index, MAX_CUT_DEPTH)
 
         for shared in range(shared_heads):
             new_keys.append(head_of(key, shared).transpose((0, 1, 3, 2)))
@@ -48,7 +49,7 @@ class Attention(NamedTuple):
         return joined.reshape(self.result.shape), fn.concat(new_keys, 1), fn.concat(new_values, 1)
 
 
-def _scaled(x: Tensor, factor: float, reach: int = FURTHEST_CUT) -> Tensor:
+def _scaled(x: Tensor, factor: float, reach: int = MAX_CUT_DEPTH) -> Tensor:
     """Moves the factor onto the rotary factors, which all heads share, or back to the projection, which absorbs it."""
     if factor != 1 and reach and not x.is_constant:
         if x.op in ("Concat", "Add", "Sub", "Reshape", "Transpose"):
@@ -89,7 +90,7 @@ def _is_plain(found: Attention, past_keys: Tensor, past_values: Tensor) -> bool:
     sources = {"query": found.query, "key": found.key, "value": found.value, "keys": past_keys, "values": past_values}
     if found.key.rank != 4 or found.query.size % found.key.size or past_keys.rank != 4:
         return False
-    copy, random = Graft(Graph()), np.random.default_rng(0)
+    copy, random = SubgraphCloner(Graph()), np.random.default_rng(0)
     for name, tensor in sources.items():
         copy.feed(tensor, name, FLOAT32)
     feeds = {name: random.random(tensor.shape, np.float32) * 4 - 2 for name, tensor in sources.items()}

@@ -1,7 +1,5 @@
 """From an exported decoder to a bundle, one part at a time."""
 
-import contextlib
-import dataclasses
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,23 +7,23 @@ from pathlib import Path
 import numpy as np
 
 from qnnconv import pipeline
-from qnnconv.chips import find_soc
 from qnnconv.errors import QnnconvError, UsageError
-from qnnconv.files import PathLike, scratch_folder
-from qnnconv.graph import Array, Graph
+from qnnconv.files import PathLike
+from qnnconv.files.staging import StagedFiles
+from qnnconv.graph import Array
 from qnnconv.llm import ports
+from qnnconv.llm.calibration import STOCK_TEXT, CalibrationRunner
 from qnnconv.llm.decoder import Decoder
 from qnnconv.llm.export import Export, read_text
 from qnnconv.llm.manifest import MANIFEST, TOKENIZER, Manifest, Part, read_manifest
-from qnnconv.llm.options import BYTES_PER_WEIGHT, BundleOptions
+from qnnconv.llm.options import BundleOptions
 from qnnconv.llm.parts import build_part, plan_parts
-from qnnconv.llm.rehearsal import STOCK_TEXT, Rehearsal
 from qnnconv.llm.text import Tokenizer, chat_settings
-from qnnconv.lower import lower
-from qnnconv.options import Options, with_keywords
-from qnnconv.passes.speed.choices import Choices
-from qnnconv.sdk.twins import find_twin
-from qnnconv.several import compile_together
+from qnnconv.options import PRECISIONS, with_keywords
+from qnnconv.passes.plan import DecoderPorts, Plan
+from qnnconv.sdk.chips import find_soc
+from qnnconv.sdk.emulator import find_emulator_binary
+from qnnconv.sdk.toolchain import Toolchain
 
 
 def _convert_llm(source: PathLike, options: BundleOptions) -> Manifest:
@@ -36,29 +34,37 @@ def _convert_llm(source: PathLike, options: BundleOptions) -> Manifest:
     tokenizer = Tokenizer(tokenizer_file)
     template, special_tokens = chat_settings(tokenizer_file.parent)
     tokens = _sample_tokens(tokenizer, options, chunk)
-    with _replacing_bundle(Path(options.output)) as folder:
+    target = Path(options.output)
+    earlier = _earlier_files(target)
+    plan = Plan(
+        soc,
+        precision=options.precision,
+        keeps_weights=True,  # prefill and decode share only weights that are equal
+        decoder=DecoderPorts(ports.PAST, ports.MASK, ports.LOGITS),
+        emulator_binary=options.emulator,
+    )
+    with StagedFiles() as staged, Toolchain(options.sdk, options.verbose) as toolchain:
+        folder = staged.folder_near(target)
         options.progress("Translating")
         prefill, decode = Decoder(export, chunk, context), Decoder(export, 1, context)
         if max(tokens) >= decode.logits.size:
             raise QnnconvError(f"{tokenizer_file} is not this model's: it gives tokens beyond the model's vocabulary")
         tables = {name: _stored(folder / f"{name}.npy", table) for name, table in _tables(prefill, decode)}
-        rehearsal = Rehearsal(tokens, tables, chunk, context)
-        plan = plan_parts(decode, BYTES_PER_WEIGHT[options.precision], options.part_mb * 1e6)
+        runner = CalibrationRunner(tokens, tables, chunk, context)
+        bytes_per_weight = 1 if PRECISIONS[options.precision].weights else 2  # 4-bit weights may take a byte each
+        split = plan_parts(decode, bytes_per_weight, options.part_mb * 1e6)
         parts, notes = [], list(decode.graph.notes)
-        for number, layers in enumerate(plan, 1):
-            options.progress(f"Converting part {number} of {len(plan)}")
+        for number, layers in enumerate(split, 1):
+            options.progress(f"Converting part {number} of {len(split)}")
             graphs = build_part(prefill, decode, layers), build_part(decode, decode, layers)
-            _prepare(*graphs, rehearsal, options)
-            binary = folder / f"part{number}.bin"
-            sdk_version, estimates = compile_together(
-                graphs, binary, soc, options.emulator, options.sdk, options.verbose
-            )
+            path = folder / f"part{number}.bin"
+            binary = pipeline.build(graphs, plan, runner.samples(*graphs), toolchain, path)
             kept = [layer for layer in layers if layer < export.layers]
-            parts.append(Part(binary.name, kept, binary.stat().st_size, estimates))
-            notes += [f"{binary.name}, {graph.name}: {note}" for graph in graphs for note in graph.notes]
+            parts.append(Part(path.name, kept, path.stat().st_size, binary.estimates))
+            notes += [f"{path.name}, {graph.name}: {note}" for graph in graphs for note in graph.notes]
         manifest = Manifest(
             soc=soc.name,
-            sdk_version=sdk_version,
+            sdk_version=binary.sdk_version,
             precision=options.precision,
             context=context,
             chunk=chunk,
@@ -67,35 +73,21 @@ def _convert_llm(source: PathLike, options: BundleOptions) -> Manifest:
             stop_tokens=export.stop_tokens,
             chat_template=template,
             special_tokens=special_tokens,
-            source=_seen_from(Path(options.output), export.path),
+            source=_seen_from(target, export.path),
             source_bytes=export.path.stat().st_size,
             notes=notes,
         )
-        del tables, rehearsal  # Windows moves no file that is mapped
+        del tables, runner  # Windows moves no file that is mapped
         (folder / TOKENIZER).write_text(tokenizer.definition, encoding="utf-8")
         manifest.write(folder / MANIFEST)
+        staged.adopt(
+            sorted(folder.iterdir(), key=lambda file: file.name == MANIFEST), target
+        )  # last: it says all is there
+        staged.remove(earlier)
     return manifest
 
 
 convert_llm = with_keywords(_convert_llm, BundleOptions)
-
-
-def _prepare(prefill: Graph, decode: Graph, rehearsal: Rehearsal, chosen: BundleOptions) -> None:
-    """The stages that every model goes through, with real text for the checks and for calibration."""
-    options = Options(soc=chosen.soc, precision=chosen.precision)
-    graphs = prefill, decode
-    for graph in graphs:
-        pipeline.simplify_for(graph, options)
-    samples = list(zip(*rehearsal.run(prefill, decode)))
-    for graph, feeds in zip(graphs, samples):
-        pipeline.mend(graph, dataclasses.replace(options, inputs=feeds[0]))
-        pipeline.speed_up(graph, options, Choices())
-    if options.quantizes:
-        from qnnconv.llm.quantizing import quantize_part
-
-        quantize_part(prefill, decode, samples, options.precision)
-    for graph in graphs:
-        lower(graph, find_soc(options.soc))
 
 
 def _tokenizer_file(export: Export, options: BundleOptions) -> Path:
@@ -139,21 +131,12 @@ def _seen_from(folder: Path, file: Path) -> str:
     return Path(os.path.relpath(file, folder.resolve()) if same_drive else file).as_posix()
 
 
-@contextlib.contextmanager
-def _replacing_bundle(target: Path) -> Iterator[Path]:
-    """A folder to write to. If the block ends without an error, its files take the place of an earlier bundle's."""
-    earlier: list[str] = []
-    if target.exists() and (not target.is_dir() or any(target.iterdir())):
-        try:
-            earlier = read_manifest(target).files
-        except QnnconvError as error:
-            raise UsageError(f"{error}. Give -o a new or empty folder") from None
-    target = target.resolve()
-    with scratch_folder(next(each for each in (target, *target.parents) if each.exists())) as draft:
-        yield draft
-        target.mkdir(parents=True, exist_ok=True)
-        twins = [twin.name for name in earlier if name.endswith(".bin") and (twin := find_twin(target / name))]
-        for name in (MANIFEST, *earlier, *twins):
-            (target / name).unlink(missing_ok=True)
-        for file in sorted(draft.iterdir(), key=lambda each: each.name == MANIFEST):  # last, as it says all is there
-            file.replace(target / file.name)
+def _earlier_files(target: Path) -> list[Path]:
+    """Those of the bundle that the new one replaces. Refuses a folder that holds anything but a bundle."""
+    if not target.exists() or (target.is_dir() and not any(target.iterdir())):
+        return []
+    try:
+        files = [target / name for name in read_manifest(target).files]
+    except QnnconvError as error:
+        raise UsageError(f"{error}. Give -o a new or empty folder") from None
+    return files + [second for file in files if file.suffix == ".bin" and (second := find_emulator_binary(file))]

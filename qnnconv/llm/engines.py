@@ -17,7 +17,7 @@ from qnnconv.sdk.runtime import Session
 class HtpEngine:
     """The cache lives in the memory that both graphs read, so a step copies only the new keys and values."""
 
-    def __init__(self, folder: Path, manifest: Manifest, sdk: PathLike | None, verbose: bool) -> None:
+    def __init__(self, folder: Path, manifest: Manifest, sdk: PathLike | None, verbose: int) -> None:
         self._manifest = manifest
         self._tables = {name: _read_table(folder / file) for name, file in manifest.tables.items()}
         with contextlib.ExitStack() as stack:
@@ -89,7 +89,7 @@ class CpuEngine:
     """Decodes with ONNX Runtime, from a cache that the HTP has filled."""
 
     def __init__(self, source: export.Export) -> None:
-        from qnnconv.accuracy.cpu import CpuSession
+        from qnnconv.checking.reference import CpuSession
 
         self._source = source
         self._session = CpuSession(source.model, [export.LOGITS, *source.cache_names.values()])

@@ -25,7 +25,7 @@ class Generator:
         decode: Literal["htp", "cpu"] = "htp",
         cpu_model: PathLike | None = None,
         sdk: PathLike | None = None,
-        verbose: bool = False,
+        verbose: int = False,
     ) -> None:
         if decode not in ("htp", "cpu") or (cpu_model is not None and decode != "cpu"):
             raise UsageError("--decode is htp or cpu, and --cpu-model goes only with cpu")

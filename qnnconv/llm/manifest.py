@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from qnnconv.errors import QnnconvError
+from qnnconv.files.records import as_plain, from_plain
 from qnnconv.llm.export import read_json
-from qnnconv.report.plain import as_plain, from_plain
 from qnnconv.sdk.compiler import Estimate
 
 MANIFEST, TOKENIZER = "manifest.json", "tokenizer.json"

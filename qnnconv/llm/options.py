@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal
 
-from qnnconv.chips import DEFAULT_SOC
 from qnnconv.errors import UsageError
 from qnnconv.files import PathLike
+from qnnconv.options import PRECISIONS, PrecisionName
+from qnnconv.sdk.chips import DEFAULT_SOC
 
-BYTES_PER_WEIGHT = {"fp16": 2, "w8f16": 1, "w8a16": 1, "w4a16": 1}  # a binary may hold 4-bit weights one to a byte
+BUNDLE_PRECISIONS = [name for name, bits in PRECISIONS.items() if bits.activations != 8]
 DEFAULT_CONTEXT, DEFAULT_CHUNK, DEFAULT_PART_MB, DEFAULT_CALIBRATION_TOKENS = 1024, 128, 512, 2048
 
 
@@ -19,27 +19,23 @@ class BundleOptions:
     soc: str = DEFAULT_SOC
     context: int | None = None  # the prompt and the answer together, in tokens
     chunk: int | None = None  # tokens in one run of the prefill graph
-    precision: Literal["fp16", "w8f16", "w8a16", "w4a16"] = "fp16"
+    precision: PrecisionName = "fp16"
     calibration: PathLike | None = None  # a text file
     calibration_tokens: int = DEFAULT_CALIBRATION_TOKENS
     part_mb: float = DEFAULT_PART_MB
     tokenizer: PathLike | None = None
-    emulator: bool = True  # whether to write the twins that the x86 emulator runs
+    emulator: bool = True  # whether to write the second binaries that the x86 emulator runs
     sdk: PathLike | None = None
-    verbose: bool = False
+    verbose: int = 0
     progress: Callable[[str], None] = lambda stage: None
 
     def __post_init__(self) -> None:
-        if self.precision not in BYTES_PER_WEIGHT:
-            raise UsageError(f"--precision is one of {list(BYTES_PER_WEIGHT)}, not {self.precision!r}")
-        if self.quantizes_activations and self.calibration is None:
+        if self.precision not in BUNDLE_PRECISIONS:
+            raise UsageError(f"--precision is one of {BUNDLE_PRECISIONS}, not {self.precision!r}")
+        if PRECISIONS[self.precision].activations and self.calibration is None:
             raise UsageError(f"{self.precision} needs text like the prompts that it will see. Give --calibration FILE")
         if not all(n is None or n > 0 for n in (self.context, self.chunk, self.calibration_tokens, self.part_mb)):
             raise UsageError("--context, --chunk, --calibration-tokens and --part-mb must be positive")
-
-    @property
-    def quantizes_activations(self) -> bool:
-        return self.precision.endswith("a16")
 
     def lengths(self, longest: int | None) -> tuple[int, int]:
         """The context and the chunk, for a model with so many positions."""

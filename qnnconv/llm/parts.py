@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from qnnconv.graph import Graph, Tensor
 from qnnconv.graph import functions as fn
+from qnnconv.graph.cloning import SubgraphCloner
 from qnnconv.graph.types import FLOAT16, FLOAT32, INT32, storage_type
 from qnnconv.llm import export, ports
 from qnnconv.llm.decoder import Decoder, blaming
-from qnnconv.llm.graft import Graft
 
 
 def plan_parts(decode: Decoder, bytes_per_weight: float, most_bytes: float) -> list[range]:
@@ -30,7 +30,7 @@ def count_weights(graph: Graph) -> int:
 def build_part(step: Decoder, decode: Decoder, layers: range) -> Graph:
     """One part of `step`. The output layer is always taken from `decode`, where it reads one position."""
     graph = Graph(ports.DECODE if step is decode else ports.PREFILL)
-    copy, head = Graft(graph), len(step.layers)
+    copy, head = SubgraphCloner(graph), len(step.layers)
     with blaming(f"layers {layers.start} to {layers.stop - 1}", "decoder"):
         if layers.start < head:
             _add_layers(copy, step, range(layers.start, min(layers.stop, head)))
@@ -46,15 +46,14 @@ def build_part(step: Decoder, decode: Decoder, layers: range) -> Graph:
                 final = copy.add_input(ports.FINAL, (1, decode.final.size), FLOAT16, decode.final.dtype)
             else:
                 final = _last_position(copy, step)
-            copy.twins[decode.final] = final.reshape(decode.final.shape)
+            copy.mapping[decode.final] = final.reshape(decode.final.shape)
             graph.add_output(ports.LOGITS, copy(decode.logits).reshape((1, -1)), FLOAT32)
-    graph.origin = None
     graph.prune()
     graph.inputs = [x for x in graph.inputs if x.readers]
     return graph
 
 
-def _add_layers(copy: Graft, step: Decoder, layers: Sequence[int]) -> None:
+def _add_layers(copy: SubgraphCloner, step: Decoder, layers: Sequence[int]) -> None:
     if step.embedding is None:
         copy.feed(step.inputs[export.TOKENS], ports.TOKENS, INT32)
     else:
@@ -73,11 +72,12 @@ def _add_layers(copy: Graft, step: Decoder, layers: Sequence[int]) -> None:
         values = copy.add_input(
             ports.PAST + names[1], (*value.shape[:2], step.context, value.shape[3]), FLOAT16, value.dtype
         )
-        copy.twins[attention.result], *new = attention.over(copy, keys, values, mask)
+        with copy.graph.at(attention.result.origin):
+            copy.mapping[attention.result], *new = attention.over(copy, keys, values, mask)
         for name, tensor in zip(names, new):
             copy.graph.add_output(name, tensor, FLOAT16)
 
 
-def _last_position(copy: Graft, step: Decoder) -> Tensor:
+def _last_position(copy: SubgraphCloner, step: Decoder) -> Tensor:
     rows = copy(step.final).reshape((step.tokens, -1))
     return rows if step.tokens == 1 else fn.take(rows, copy.add_input(ports.LAST, (1,), INT32, INT32), 0)

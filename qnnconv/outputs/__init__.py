@@ -1,1 +1,1 @@
-"""The forms of output besides a bare context binary."""
+"""What a conversion writes: binaries, DLCs, EPContext models and reports, by way of the cache."""

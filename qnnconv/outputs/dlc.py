@@ -4,22 +4,24 @@ import re
 import zipfile
 from pathlib import Path
 
-from qnnconv.compiling import compile_keeping_graph
 from qnnconv.errors import SdkError
 from qnnconv.frontend.reader import Model
 from qnnconv.graph import Graph
 from qnnconv.options import Options
-from qnnconv.result import Result
+from qnnconv.outputs.binary import write_binary
+from qnnconv.outputs.result import Result
 from qnnconv.sdk.compiler import send_graph
+from qnnconv.sdk.locate import find_sdk
 from qnnconv.sdk.process import SdkProcess
+from qnnconv.sdk.toolchain import Toolchain
 
 
-def write_dlc(model: Model, options: Options, process: SdkProcess, draft: Path) -> Result:
+def write_dlc(model: Model, options: Options, toolchain: Toolchain, draft: Path) -> Result:
     """The graph is compiled too: the DLC writer takes any op, and only that shows that the HTP does."""
-    result, graph = compile_keeping_graph(model, options, process, draft)
+    result, graph = write_binary(model, options, toolchain, draft)
     draft.unlink()
     options.progress("Writing the DLC")
-    with SdkProcess(process.sdk, options.verbose, backend="QnnIr") as writer:
+    with SdkProcess(find_sdk(options.sdk), options.verbose, backend="QnnIr") as writer:
         _serialise(graph, writer, draft)
     _remove_timestamps(draft)
     result.size_bytes = draft.stat().st_size

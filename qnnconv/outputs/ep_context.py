@@ -2,72 +2,73 @@
 
 import dataclasses
 import re
-import tempfile
 from collections import Counter
 from pathlib import Path
 
-from qnnconv.arrays import Port
 from qnnconv.errors import UsageError
+from qnnconv.files.staging import scratch_folder
 from qnnconv.frontend.inference import type_of
 from qnnconv.frontend.reader import Model
 from qnnconv.frontend.weights import element_type
 from qnnconv.options import Options
-from qnnconv.outputs.ep_context_model import LARGEST_MODEL, ContextModel
-from qnnconv.partition.feeds import Feeds
-from qnnconv.partition.parts import Split, compile_parts
-from qnnconv.partition.survey import Survey
-from qnnconv.result import Result
+from qnnconv.outputs.ep_context_model import MAX_MODEL, ContextModel
+from qnnconv.outputs.partition.compiling import Split, compile_parts
+from qnnconv.outputs.partition.feeds import Feeds
+from qnnconv.outputs.partition.support import SupportAnalysis
+from qnnconv.outputs.result import Result
+from qnnconv.samples.arrays import Port
 from qnnconv.sdk.compiler import Estimate
-from qnnconv.sdk.process import SdkProcess
+from qnnconv.sdk.toolchain import Toolchain
 
-MOST_REASONS_SHOWN = 10
+MAX_REASONS_SHOWN = 10
 
 
-def write_ep_context(model: Model, options: Options, process: SdkProcess, draft: Path) -> Result:
+def write_ep_context(model: Model, options: Options, toolchain: Toolchain, draft: Path) -> Result:
     """Write `draft`, and beside it the binaries that it does not embed."""
     if (options.io_layout, options.io_type) != ("model", "model"):
         raise UsageError(
             "an EPContext model has the original's inputs and outputs. --io-layout and --io-type need .bin"
         )
+    options.require_consistent_quantizing()
     options.progress("Planning")
-    survey = Survey(model, options)
-    feeds = Feeds(survey, options)
-    with tempfile.TemporaryDirectory(dir=draft.parent) as folder:
-        split = compile_parts(survey, feeds, options, process, Path(folder, draft.name))
-        context = ContextModel(survey, split.cpu_nodes)
+    support = SupportAnalysis(model, options)
+    feeds = Feeds(support, options)
+    with scratch_folder(draft.parent) as folder:
+        split = compile_parts(support, feeds, options, toolchain, folder / draft.name)
+        context = ContextModel(support, split.cpu_nodes)
         size = context.proto.ByteSize() + sum(part.result.size_bytes for part in split.parts)
-        embedded = options.embed and size < LARGEST_MODEL
+        embedded = options.embed and size < MAX_MODEL
         for number, part in enumerate(split.parts, 1):
             suffix = f"_{number}" if len(split.parts) > 1 else ""
             stem = re.sub(r"\.{2,}", ".", draft.stem)  # ONNX Runtime refuses a name with two dots in a row
             context.add_part(
                 part, None if embedded else part.binary.replace(draft.with_name(f"{stem}_qnn{suffix}.bin"))
             )
-        for tuning in Path(folder).glob("*/*.json"):
+        for tuning in folder.glob("*/*.json"):
             tuning.replace(draft.with_name(tuning.name))
         draft.write_bytes(context.finish())
-    result = _joint_result(survey, split, draft)
+    result = _joint_result(support, split, draft)
     if options.verify:
         from qnnconv.outputs.ep_context_check import verify_in_onnx_runtime
 
         options.progress("Verifying")
-        wanted = feeds.on_cpu(survey.outputs)(feeds.sample)
+        wanted = feeds.on_cpu(support.outputs)(feeds.sample)
         result.snr_db = verify_in_onnx_runtime(draft, feeds.sample, wanted, options, result.notes)
     return result
 
 
-def _joint_result(survey: Survey, split: Split, draft: Path) -> Result:
+def _joint_result(support: SupportAnalysis, split: Split, draft: Path) -> Result:
     results = [part.result for part in split.parts]
     estimates = [each.estimate for each in results if each.estimate]
     beside = sorted(file.name for file in draft.parent.glob("*.bin"))
-    notes = [note for each in results for note in each.notes] + _cpu_notes(survey, split)
+    notes = [note for each in results for note in each.notes] + _cpu_notes(support, split)
     notes += [f"keep {', '.join(beside)} beside the model"] if beside else []
     whole = len(results) == 1 and not split.cpu_nodes
     return dataclasses.replace(
         results[0],
         size_bytes=sum(draft.with_name(name).stat().st_size for name in (draft.name, *beside)),
-        inputs=survey.inputs,
-        outputs=[_port(survey, name) for name in survey.outputs],
+        inputs=support.inputs,
+        outputs=[_port(support, name) for name in support.outputs],
         estimate=Estimate(estimates[0].soc, *map(sum, zip(*(each[1:] for each in estimates)))) if estimates else None,
         floor_cycles=sum(each.floor_cycles or 0 for each in results) or None,
         ops=dict(sum((Counter(each.ops) for each in results), Counter[str]())),
@@ -77,19 +78,19 @@ def _joint_result(survey: Survey, split: Split, draft: Path) -> Result:
     )
 
 
-def _cpu_notes(survey: Survey, split: Split) -> list[str]:
+def _cpu_notes(support: SupportAnalysis, split: Split) -> list[str]:
     if not split.cpu_nodes:
         return []
-    ops = Counter(survey.nodes[at].op_type for at in split.cpu_nodes)
+    ops = Counter(support.nodes[at].op_type for at in split.cpu_nodes)
     listed = ", ".join(f"{count} {op}" for op, count in ops.most_common())
     parts = "1 part runs" if len(split.parts) == 1 else f"{len(split.parts)} parts run"
     reasons = [f"on the CPU: {each._replace(cure='')}" for each in dict.fromkeys(split.obstacles)]
-    return [f"{parts} on the HTP. The CPU runs {listed}, which no estimate covers", *reasons[:MOST_REASONS_SHOWN]]
+    return [f"{parts} on the HTP. The CPU runs {listed}, which no estimate covers", *reasons[:MAX_REASONS_SHOWN]]
 
 
-def _port(survey: Survey, name: str) -> Port:
+def _port(support: SupportAnalysis, name: str) -> Port:
     """A length that depends on the data is -1."""
-    type_ = type_of(survey.scope.peek(name))
+    type_ = type_of(support.scope.peek(name))
     tensor = type_.sequence_type.elem_type.tensor_type if type_.HasField("sequence_type") else type_.tensor_type
     shape = [dim.dim_value if dim.HasField("dim_value") else -1 for dim in tensor.shape.dim]
     return Port(name, tuple(shape) if tensor.HasField("shape") else (-1,), element_type(tensor.elem_type or 1))

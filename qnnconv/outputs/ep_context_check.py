@@ -2,19 +2,20 @@
 
 import subprocess
 import sys
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from qnnconv.accuracy.verify import judge_outputs
-from qnnconv.arrays import read_arrays, write_arrays
-from qnnconv.chips import find_soc
+from qnnconv.checking.verify import require_accuracy
 from qnnconv.errors import QnnconvError, SdkError
+from qnnconv.files.staging import scratch_folder
 from qnnconv.graph import Array
 from qnnconv.options import Options
+from qnnconv.samples.arrays import read_arrays, write_arrays
+from qnnconv.samples.snr import output_snr_db
+from qnnconv.sdk.chips import find_soc
 from qnnconv.sdk.locate import find_sdk
 
 
@@ -28,12 +29,14 @@ def verify_in_onnx_runtime(
             raise QnnconvError(f"output {name!r} has shape {list(got[name].shape)}, and on the CPU {list(want.shape)}")
         if want.dtype.kind == "U":
             wanted[name], got[name] = np.ones(want.shape, bool), want == got[name]
-    return judge_outputs(wanted, got, options, notes)
+    ratios = {name: output_snr_db(want, got[name]) for name, want in wanted.items()}
+    notes += require_accuracy(ratios, options)
+    return ratios
 
 
 def run_in_onnx_runtime(model: Path, feeds: Mapping[str, Array], options: Options) -> dict[str, Array]:
     backend, soc = find_sdk(options.sdk).library("QnnHtp"), find_soc(options.soc)
-    with tempfile.TemporaryDirectory() as folder:
+    with scratch_folder() as folder:
         _save(arrays := Path(folder, "arrays.npz"), feeds)
         command = [sys.executable, "-P", "-m", __name__, str(model), str(arrays), str(backend), str(soc.model)]
         child = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=not options.verbose, check=False)

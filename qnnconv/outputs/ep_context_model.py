@@ -5,42 +5,42 @@ from pathlib import Path
 
 import numpy as np
 
-from qnnconv.arrays import Port
+from qnnconv import __version__
 from qnnconv.errors import QnnconvError
 from qnnconv.frontend.inference import type_of
 from qnnconv.frontend.proto import pb
 from qnnconv.frontend.topology import all_nodes, needed_nodes
 from qnnconv.frontend.weights import external_place
-from qnnconv.partition.parts import CompiledPart
-from qnnconv.partition.submodels import adapt, initializer, value_info
-from qnnconv.partition.survey import Survey
-from qnnconv.version import __version__
+from qnnconv.outputs.partition.compiling import CompiledPart
+from qnnconv.outputs.partition.submodels import adapt, initializer, value_info
+from qnnconv.outputs.partition.support import SupportAnalysis
+from qnnconv.samples.arrays import Port
 
-LARGEST_MODEL = 2**31 - 2**24  # bytes: protobuf's limit, less room for the graph itself
+MAX_MODEL = 2**31 - 2**24  # bytes: protobuf's limit, less room for the graph itself
 IR_VERSION, OPSET = 10, 17  # every supported ONNX Runtime loads these
 
 
 class ContextModel:
     """Has the original's inputs, outputs and metadata."""
 
-    def __init__(self, survey: Survey, cpu_nodes: Sequence[int]) -> None:
-        source = survey.source.proto
-        self._survey = survey
+    def __init__(self, support: SupportAnalysis, cpu_nodes: Sequence[int]) -> None:
+        source = support.source.proto
+        self._support = support
         self.proto = pb.ModelProto(ir_version=IR_VERSION, producer_name="qnnconv", producer_version=__version__)
         self.proto.metadata_props.extend(source.metadata_props)
-        opsets = {"": OPSET, "com.microsoft": 1} | (dict(survey.scope.opsets) if cpu_nodes else {})
+        opsets = {"": OPSET, "com.microsoft": 1} | (dict(support.scope.opsets) if cpu_nodes else {})
         self.proto.opset_import.extend(pb.OperatorSetIdProto(domain=key, version=n) for key, n in opsets.items())
         graph = self.proto.graph
         graph.name = source.graph.name or "main"
-        graph.input.extend(map(value_info, survey.inputs))
-        graph.output.extend(map(self._output, survey.outputs))
-        graph.node.extend(survey.nodes[at] for at in cpu_nodes)
+        graph.input.extend(map(value_info, support.inputs))
+        graph.output.extend(map(self._output, support.outputs))
+        graph.node.extend(support.nodes[at] for at in cpu_nodes)
         self.proto.functions.extend(source.functions if cpu_nodes else ())
-        self._add_constants([*survey.outputs, *(name for at in cpu_nodes for name in survey.reads[at])])
+        self._add_constants([*support.outputs, *(name for at in cpu_nodes for name in support.reads[at])])
 
     def add_part(self, part: CompiledPart, beside: Path | None) -> None:
         """The binary is embedded, unless it has a place `beside` the model."""
-        graph, names = self.proto.graph, self._survey.names
+        graph, names = self.proto.graph, self._support.names
         for outer, inner in part.inputs:
             adapt(graph, outer, inner, names)
         node = graph.node.add(op_type="EPContext", domain="com.microsoft", name=names.get_unique_name("htp_part"))
@@ -72,24 +72,24 @@ class ContextModel:
         taken = set[str]()
         for node in graph.node:  # ONNX Runtime refuses two nodes of one name
             if node.name and node.name in taken:
-                node.name = self._survey.names.get_unique_name(node.name)
+                node.name = self._support.names.get_unique_name(node.name)
             taken.add(node.name)
         return self.proto.SerializeToString()
 
     def _output(self, name: str) -> "pb.ValueInfoProto":
-        if (tensor := self._survey.tensor(name)) is not None:
+        if (tensor := self._support.tensor(name)) is not None:
             return value_info(Port(name, tensor.shape, tensor.dtype))
-        type_ = type_of(self._survey.scope.peek(name))
+        type_ = type_of(self._support.scope.peek(name))
         return pb.ValueInfoProto(name=name, type=type_ if type_.WhichOneof("value") else None)
 
     def _add_constants(self, names: Iterable[str]) -> None:
         """Everything that the CPU's nodes need is in the file, so it does not depend on the original's data."""
-        survey, inputs = self._survey, {port.name for port in self._survey.inputs}
-        constants = {name: x for name in names if name not in inputs and (x := survey.constant(name)) is not None}
+        support, inputs = self._support, {port.name for port in self._support.inputs}
+        constants = {name: x for name in names if name not in inputs and (x := support.constant(name)) is not None}
         nodes = [*self.proto.graph.node, *(node for function in self.proto.functions for node in function.node)]
-        external = [(each, external_place(survey.source, each)) for each in _external_tensors(nodes)]
+        external = [(each, external_place(support.source, each)) for each in _external_tensors(nodes)]
         size = sum(x.size * x.dtype.itemsize for x in constants.values()) + sum(place[2] for _, place in external)
-        if size > LARGEST_MODEL:
+        if size > MAX_MODEL:
             raise QnnconvError(f"the CPU's nodes have {size:,} bytes of weights, and an ONNX file holds at most 2 GB")
         self.proto.graph.initializer.extend(initializer(name, x) for name, x in constants.items())
         for stored, (file, offset, length) in external:

@@ -8,15 +8,15 @@ from typing import Literal
 
 import numpy as np
 
-from qnnconv.arrays import Port
 from qnnconv.errors import QnnconvError
 from qnnconv.graph import Array
+from qnnconv.samples.arrays import Port
 from qnnconv.sdk.process import SdkProcess
 
 Side = Literal["inputs", "outputs"]
 
 ALIGNMENT = 128  # the width of an HVX vector
-MOST_BYTES = 2**34
+MAX_BYTES = 2**34
 
 
 class Buffers:
@@ -29,8 +29,8 @@ class Buffers:
             size = math.prod(port.shape) * port.dtype.itemsize
             self._places[side, port] = end, size
             end += size + -size % ALIGNMENT
-        if not 0 < end <= MOST_BYTES:
-            raise QnnconvError(f"the binary's inputs and outputs take {end:,} bytes; the limit is {MOST_BYTES:,}")
+        if not 0 < end <= MAX_BYTES:
+            raise QnnconvError(f"the binary's inputs and outputs take {end:,} bytes; the limit is {MAX_BYTES:,}")
         with tempfile.NamedTemporaryFile(prefix="qnnconv-") as file:  # the mappings outlive its name
             file.truncate(end)
             self._memory = mmap.mmap(file.fileno(), end)

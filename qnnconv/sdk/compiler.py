@@ -2,21 +2,37 @@
 
 import os
 import re
-from collections.abc import Mapping
-from typing import IO, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from enum import IntEnum
+from pathlib import Path
+from typing import NamedTuple
 
-from qnnconv.chips import ESTIMATOR_MHZ, Soc
 from qnnconv.errors import QnnconvError, SdkError, UnsupportedModel
 from qnnconv.graph import Graph, Tensor
 from qnnconv.graph.names import NamePool
 from qnnconv.graph.rewrite import obstacle_at
+from qnnconv.sdk.chips import ESTIMATOR_MHZ, Soc
 from qnnconv.sdk.level import level_for
 from qnnconv.sdk.nodes import describe_node, spare_outputs
 from qnnconv.sdk.process import SdkProcess
 from qnnconv.sdk.tensors import constant_bytes, describe_tensor
+from qnnconv.sdk.toolchain import Toolchain
 
-MOST_BINARY_BYTES = 3_750_000_000  # what one of the HTP's 32-bit protection domains can map
+MAX_BINARY_BYTES = 3_750_000_000  # what one of the HTP's 32-bit protection domains can map
+OLDEST_SHARING_ARCH = 73
 _CPU_CURE = "Keep it on the CPU with --cpu-nodes"
+
+
+class Event(IntEnum):
+    """The HTP's profile events that make up an estimate."""
+
+    SIMULATED_CYCLES = 2006
+    READ_BYTES = 2011
+    FILL_BYTES = 2012
+    SPILL_BYTES = 2013
+    WRITTEN_BYTES = 2016
+    UNCOSTED_OPS = 2017
+    SIMULATED_MICROSECONDS = 2019
 
 
 class Estimate(NamedTuple):
@@ -32,46 +48,50 @@ class Estimate(NamedTuple):
     written_bytes: int  # outputs
 
 
-class Settings(NamedTuple):
-    """How the SDK optimises a graph."""
-
-    level: int | None = None  # by default, the one that suits the graph
-    finalize_keys: Mapping[str, int] = {}
-    flags: Mapping[int, bool] = {}  # HTP graph options, by their number
+class Binary(NamedTuple):
+    graphs: Sequence[Graph]  # as the SDK was given them
+    estimates: dict[str, Estimate | None]  # by graph; None where the SDK has no estimator for the chip
+    sdk_version: str
 
 
-class Compiler:
-    """One context. For each graph call `submit` and then `finish`; other work can go between the two."""
+def shares_weights(graphs: Sequence[Graph], soc: Soc) -> bool:
+    return len(graphs) > 1 and soc.arch >= OLDEST_SHARING_ARCH
 
-    def __init__(self, process: SdkProcess, soc: Soc, share_weights: bool = False) -> None:
-        self.process, self.soc = process, soc
-        self._nodes: dict[str, Tensor] = {}
-        process.tell("open_context", soc_model=soc.model, share_weights=share_weights)
 
-    def submit(self, graph: Graph, settings: Settings | None = None) -> None:
-        _require_loadable(_weight_bytes(graph))  # before the time and the memory that compiling it would take
-        settings = settings or Settings()
-        arguments = settings._replace(level=level_for(graph, settings.level))._asdict()
-        self.process.tell("context.begin_graph", name=graph.name, **arguments)
-        self._nodes = send_graph(self.process, graph)
-        self.process.ask("context.finalize")
+def compile_graphs(
+    graphs: Sequence[Graph],
+    soc: Soc,
+    level: int | None,
+    toolchain: Toolchain,
+    path: Path | None,
+    meanwhile: Callable[[], None] = lambda: None,
+    share_weights: bool = True,
+) -> Binary:
+    """Compile final graphs into one binary at `path`. `meanwhile` runs while the SDK works, and may raise."""
+    toolchain.progress("Compiling")
+    estimates = {}
+    with toolchain.process() as process:
+        process.tell("open_context", soc_model=soc.model, share_weights=share_weights and shares_weights(graphs, soc))
+        for graph in graphs:
+            _require_loadable(_weight_bytes(graph))  # before the time and the memory that compiling it would take
+            process.tell("context.begin_graph", name=graph.name, level=level_for(graph, level))
+            nodes = send_graph(process, graph)
+            process.ask("context.finalize")
+            meanwhile()
+            estimates[graph.name] = _estimate(soc, _await_finalize(process, nodes))
+        if path is not None:
+            _save(process, path)
+        return Binary(graphs, estimates, version_of(process.call("build_id")))
 
-    def finish(self) -> Estimate | None:
-        events = await_finalize(self.process, self._nodes)
-        self._nodes = {}
-        return _estimate(self.soc, events)
 
-    def save(self, file: IO[bytes]) -> None:
-        """Write the binary to an empty file on disk."""
-        size = self.process.call("context.binary_size")
-        _require_loadable(size)
+def _save(process: SdkProcess, path: Path) -> None:
+    size = process.call("context.binary_size")
+    _require_loadable(size)
+    with path.open("wb") as file:
         if hasattr(os, "posix_fallocate"):  # a full disk is then an error here, and not a crash in the child
             os.posix_fallocate(file.fileno(), 0, size)
         file.truncate(size)
-        file.truncate(self.process.call("context.write_binary", path=str(file.name), size=size))
-
-    def sdk_version(self) -> str:
-        return version_of(self.process.call("build_id"))
+        file.truncate(process.call("context.write_binary", path=str(path), size=size))
 
 
 def _weight_bytes(graph: Graph) -> int:
@@ -80,9 +100,9 @@ def _weight_bytes(graph: Graph) -> int:
 
 
 def _require_loadable(size: int) -> None:
-    if size > MOST_BINARY_BYTES:
+    if size > MAX_BINARY_BYTES:
         raise QnnconvError(
-            f"the binary would take {size / 1e9:.2f} GB, and a device loads at most {MOST_BINARY_BYTES / 1e9:g} GB. "
+            f"the binary would take {size / 1e9:.2f} GB, and a device loads at most {MAX_BINARY_BYTES / 1e9:g} GB. "
             "Quantize it with --precision, cut it with --outputs, or for a language model use `qnnconv llm`"
         )
 
@@ -116,7 +136,7 @@ def send_graph(process: SdkProcess, graph: Graph) -> dict[str, Tensor]:
     return nodes
 
 
-def await_finalize(process: SdkProcess, nodes: Mapping[str, Tensor]) -> list[tuple[int, int]]:
+def _await_finalize(process: SdkProcess, nodes: Mapping[str, Tensor]) -> list[tuple[int, int]]:
     """The profile's events. A failure is traced to the ONNX nodes that the SDK's log names."""
     try:
         outcome = process.answer()
@@ -143,10 +163,13 @@ def _signature(tensor: Tensor) -> str:
 
 
 def _estimate(soc: Soc, events: list[tuple[int, int]]) -> Estimate | None:
-    def total(event: int) -> int:
+    def total(event: Event) -> int:
         return sum(value for kind, value in events if kind == event)
 
-    if not (soc.has_estimator and (cycles := total(2006))):
+    if not (soc.has_estimator and (cycles := total(Event.SIMULATED_CYCLES))):
         return None
-    microseconds = total(2019) or cycles // ESTIMATOR_MHZ[soc.model]  # SDK 2.49 gives only cycles
-    return Estimate(soc.name, cycles, microseconds, *map(total, (2017, 2011, 2013, 2012, 2016)))
+    microseconds = (
+        total(Event.SIMULATED_MICROSECONDS) or cycles // ESTIMATOR_MHZ[soc.model]
+    )  # SDK 2.49 gives only cycles
+    traffic = (Event.READ_BYTES, Event.SPILL_BYTES, Event.FILL_BYTES, Event.WRITTEN_BYTES)
+    return Estimate(soc.name, cycles, microseconds, total(Event.UNCOSTED_OPS), *map(total, traffic))

@@ -19,7 +19,7 @@ _START = "import sys; sys.path.append(sys.argv[1]); from qnnconv.sdk.child.__mai
 class SdkProcess:
     """Starts at once, so that the SDK loads while we read the model. Use it in a `with` block."""
 
-    def __init__(self, sdk: Sdk, verbose: bool = False, backend: str | None = "QnnHtp") -> None:
+    def __init__(self, sdk: Sdk, verbose: int = False, backend: str | None = "QnnHtp") -> None:
         self.sdk, self.verbose, self._backend = sdk, verbose, backend
         self._start()
 
@@ -42,11 +42,6 @@ class SdkProcess:
 
     def __exit__(self, *_error: object) -> None:
         self.close()
-
-    def restart(self) -> None:
-        """Abandon whatever the child is doing, and begin afresh."""
-        self.close()
-        self._start()
 
     def kill(self) -> None:
         """Safe from another thread: the call in progress then fails."""

@@ -7,17 +7,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from qnnconv.arrays import Port, fit_inputs
-from qnnconv.chips import SOCS
 from qnnconv.errors import QnnconvError, SdkError
 from qnnconv.files import PathLike
 from qnnconv.graph import Array
+from qnnconv.samples.arrays import Port, fit_inputs
 from qnnconv.sdk.buffers import Buffers, Side
+from qnnconv.sdk.chips import SOCS
 from qnnconv.sdk.compiler import version_of
 from qnnconv.sdk.datatypes import numpy_type
+from qnnconv.sdk.emulator import ON_EMULATOR, emulator_binary_path, find_emulator_binary
 from qnnconv.sdk.locate import find_sdk
 from qnnconv.sdk.process import SdkProcess
-from qnnconv.sdk.twins import ON_EMULATOR, find_twin, twin_path
 
 HTP_BACKEND = 6
 
@@ -50,7 +50,7 @@ class BinaryInfo(NamedTuple):
 class Session:
     """An open context binary, to be run any number of times, from any thread. Use it in a `with` block."""
 
-    def __init__(self, path: PathLike, sdk: PathLike | None = None, verbose: bool = False) -> None:
+    def __init__(self, path: PathLike, sdk: PathLike | None = None, verbose: int = False) -> None:
         self._path, self._sdk, self._verbose = Path(path).absolute(), find_sdk(sdk), verbose
         if not self._path.is_file():
             raise QnnconvError(f"{path} is not a file" if self._path.exists() else f"{path} does not exist")
@@ -121,7 +121,7 @@ class Session:
             raise QnnconvError(f"{self._path} is for QNN backend {self._backend}, not for the HTP")
         if self._buffers is not None:
             return self._buffers
-        twin = find_twin(self._path) if ON_EMULATOR and len(self.info.graphs) > 1 else None
+        twin = find_emulator_binary(self._path) if ON_EMULATOR and len(self.info.graphs) > 1 else None
         if twin or self._child_is_used:
             self._open(twin or self._path)
         self._child_is_used = True
@@ -133,7 +133,7 @@ class Session:
             if ON_EMULATOR and len(self.info.graphs) > 1 and not twin:
                 needs += (
                     ", or its graphs share weights, which the emulator cannot load. "
-                    f"That takes the {twin_path(self._path).name} that is written beside it without --no-emulator"
+                    f"That takes the {emulator_binary_path(self._path).name} that comes without --no-emulator"
                 )
             raise SdkError(f"{self._path} does not load ({error}): {needs}") from None
         ports: list[tuple[Side, Port]] = [("inputs", port) for graph in self.info.graphs for port in graph.inputs]

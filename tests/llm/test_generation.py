@@ -14,9 +14,9 @@ from click.testing import CliRunner
 from support import cpu_values
 
 import qnnconv
-from qnnconv.accuracy.snr import snr_db
 from qnnconv.cli import commands
 from qnnconv.llm.export import Export
+from qnnconv.samples.snr import snr_db
 
 PROMPT = "The quick brown fox jumps over it, twice"  # 40 tokens: two chunks and a half
 CALIBRATION = Path(__file__).parents[2] / "benchmarks/calibration.txt"

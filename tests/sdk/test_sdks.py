@@ -9,12 +9,13 @@ import pytest
 from support import assert_close, cpu_values, make_model, normal
 
 import qnnconv
-from qnnconv.chips import find_soc
 from qnnconv.graph import Graph
 from qnnconv.graph.types import INT32
-from qnnconv.sdk.compiler import Compiler
+from qnnconv.sdk.chips import find_soc
+from qnnconv.sdk.compiler import compile_graphs
 from qnnconv.sdk.locate import find_sdk
 from qnnconv.sdk.process import SdkProcess
+from qnnconv.sdk.toolchain import Toolchain
 
 X = {"x": normal(1, 3, 8, 8)}
 MODEL = make_model("c = Conv<pads=[1,1,1,1]>(x, w)\ny = Relu(c)", X, w=normal(4, 3, 3, 3))
@@ -88,10 +89,7 @@ def test_a_crash_of_the_sdk_becomes_our_error():
 
 def test_an_op_that_the_sdk_rejects_is_traced_to_its_node():
     graph = Graph()
-    graph.origin = ("culprit", "Exp")
-    graph.add_output("y", graph.add_input("x", (4,), INT32).apply("Exp"), INT32)
-    with SdkProcess(find_sdk()) as process:
-        compiler = Compiler(process, find_soc("SM8550"))
-        compiler.submit(graph)
-        with pytest.raises(qnnconv.UnsupportedModel, match=r"'culprit' \(Exp\): the SDK rejects Exp of int32"):
-            compiler.finish()
+    with graph.at(("culprit", "Exp")):
+        graph.add_output("y", graph.add_input("x", (4,), INT32).apply("Exp"), INT32)
+    with pytest.raises(qnnconv.UnsupportedModel, match=r"'culprit' \(Exp\): the SDK rejects Exp of int32"):
+        compile_graphs([graph], find_soc("SM8550"), None, Toolchain(), None)

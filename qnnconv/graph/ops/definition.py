@@ -1,5 +1,6 @@
 """What the table says about an op."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -20,6 +21,23 @@ class Kind(Enum):
     OTHER = auto()
 
 
+class Trait(Enum):
+    """What passes need to know of an op. `traits.py` gives each op its own."""
+
+    VIEW = auto()  # gives every value of its one input once, in another shape or order
+    RESHUFFLE = auto()  # a view, or picks or repeats values of its one input by places that are fixed
+    INDEXED = auto()  # its second input holds indices into its first
+    PRODUCT = auto()  # sums of products of its first two inputs: a convolution or a matrix product
+    NORM = auto()  # normalises its first input, then applies a gain and a bias
+    COMPARISON = auto()  # of two inputs, element by element
+    SEARCH = auto()  # gives the places of the largest or smallest values
+    SELECTS = auto()  # each result is one of its input values, or a number among its parameters
+    AVERAGES = auto()  # each result is a weighted mean of input values
+    HOMOGENEOUS = auto()  # f(s * x) = s * f(x) for s > 0, if its numeric parameters are scaled too
+    JUMPS = auto()  # a tiny change in an input can change the result altogether
+    CAST = auto()  # gives the same values in another type
+
+
 class OpDef(NamedTuple):
     """`shape` takes the inputs' shapes and `evaluate` their values; both take the op's parameters as keywords."""
 
@@ -32,6 +50,7 @@ class OpDef(NamedTuple):
     qnn_params: Mapping[str, Any] = {}  # sent to the SDK beside the op's own
     commutative: bool = False
     folds: bool = True
+    traits: frozenset[Trait] = frozenset()
 
     def result_type(self, inputs: Sequence[DType], params: Mapping[str, Any]) -> DType:
         return self.dtype if self.dtype is not None else params.get("dtype", inputs[self.typed_by])
@@ -49,6 +68,12 @@ class OpDef(NamedTuple):
 
 
 OPS: dict[str, OpDef] = {}
+
+
+@functools.cache
+def ops_with(*wanted: str | Kind | Trait) -> frozenset[str]:
+    """The ops that have any of these names, kinds or traits."""
+    return frozenset(op for op, each in OPS.items() if not {op, each.kind, *each.traits}.isdisjoint(wanted))
 
 
 def same_shape(first: Shape, *_others: Shape, **_params: Any) -> Shape:

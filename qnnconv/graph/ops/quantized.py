@@ -6,14 +6,14 @@ from qnnconv.graph.ops.definition import OPS, Kind, OpDef, same_shape
 
 # Quantize and dequantize in one. To rewrites it is an activation like any other, so none can lose its rounding or
 # clipping. Lowering turns it into the encoding of an integer tensor.
-OPS["Snap"] = OpDef(None, Kind.ELEMENTWISE, same_shape, lambda x, encoding: encoding.snap(x))
+OPS["FakeQuantize"] = OpDef(None, Kind.ELEMENTWISE, same_shape, lambda x, encoding: encoding.fake_quantize(x))
 
-# Where the model handles the codes themselves. Most pairs of these cancel, and leave a Snap.
-OPS["ToCodes"] = OpDef(None, Kind.ELEMENTWISE, same_shape, lambda x, encoding, dtype: encoding.quantize(x))
-OPS["FromCodes"] = OpDef(None, Kind.ELEMENTWISE, same_shape, lambda x, encoding, dtype: encoding.dequantize(x))
+# Where the model handles the codes themselves. Most pairs of these cancel, and leave a FakeQuantize.
+OPS["QuantizeLinear"] = OpDef(None, Kind.ELEMENTWISE, same_shape, lambda x, encoding, dtype: encoding.quantize(x))
+OPS["DequantizeLinear"] = OpDef(None, Kind.ELEMENTWISE, same_shape, lambda x, encoding, dtype: encoding.dequantize(x))
 
 # A byte for each value, by a scale and a zero point that are computed from the span of all of them.
-OPS["DynamicCodes"] = OpDef(
+OPS["DynamicQuantizeLinear"] = OpDef(
     None,
     Kind.OTHER,
     same_shape,

@@ -2,6 +2,7 @@
 
 import ctypes as c
 import struct
+from enum import IntEnum
 from typing import Any
 
 from qnnconv.sdk.child import abi
@@ -16,6 +17,19 @@ UNDEFINED = 0x7FFFFFFF
 INT32, FLOAT32 = 0x0032, 0x0232
 
 
+class GraphOption(IntEnum):
+    """QnnHtpGraph_ConfigOption_t"""
+
+    OPTIMIZATION = 1
+    PRECISION = 2
+    VTCM_SIZE = 3
+
+
+FINALIZE_OPTIMIZATION_FLAG = 3
+PRECISION_FLOAT16 = 1
+ALL_OF_VTCM = 0
+
+
 class Context:
     def __init__(self, backend: Backend, soc_model: int | None, share_weights: bool) -> None:
         self.backend, self.call = backend, backend.call
@@ -26,12 +40,11 @@ class Context:
         self.rejected: dict[str, str] = {}
         self._keep_alive: list[Any] = []
 
-    def begin_graph(self, name: str, level: int, finalize_keys: dict[str, int], flags: dict[str, bool]) -> None:
-        settings = [struct.pack("I4xIf", 1, 3, level), struct.pack("I4xI", 2, 1), struct.pack("I4xI", 3, 0)]
-        settings += [struct.pack("I4x?", int(option), on) for option, on in flags.items()]
-        for key, value in finalize_keys.items():
-            settings.append(struct.pack("I4xPI4xi", 7, self._text(key), INT32, value))
-        self._begin(name, settings)
+    def begin_graph(self, name: str, level: int) -> None:
+        optimisation = struct.pack("I4xIf", GraphOption.OPTIMIZATION, FINALIZE_OPTIMIZATION_FLAG, level)
+        precision = struct.pack("I4xI", GraphOption.PRECISION, PRECISION_FLOAT16)
+        vtcm = struct.pack("I4xI", GraphOption.VTCM_SIZE, ALL_OF_VTCM)
+        self._begin(name, [optimisation, precision, vtcm])
 
     def begin_dlc_graph(self, name: str, path: str) -> None:
         self._begin(name, [struct.pack("I4xI4xP", 1, 1, self._text(path))])

@@ -1,1 +1,0 @@
-"""Whether a binary computes what the model does."""

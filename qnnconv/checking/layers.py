@@ -1,0 +1,100 @@
+"""Comparing a conversion with ONNX Runtime tensor by tensor, to find where accuracy is lost."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from qnnconv import pipeline
+from qnnconv.checking.layer_table import Layer, Layers
+from qnnconv.checking.reference import nodes_for
+from qnnconv.checking.verify import run_both
+from qnnconv.files.staging import scratch_folder
+from qnnconv.frontend.reader import Model
+from qnnconv.frontend.topology import origin_of, reads
+from qnnconv.frontend.translate import output_names
+from qnnconv.graph import Graph, Tensor
+from qnnconv.graph.names import NamePool
+from qnnconv.graph.types import BOOL, FLOAT32, INT32
+from qnnconv.options import Options
+from qnnconv.passes.fp16.bounds import is_quantized
+from qnnconv.passes.plan import Plan
+from qnnconv.passes.quantize import quantize
+from qnnconv.samples.samples import Samples
+from qnnconv.samples.snr import EXACT, output_snr_db
+from qnnconv.sdk.toolchain import Toolchain
+
+MAX_LAYERS = 2000  # beyond either limit, evenly spaced ones are compared
+MAX_ELEMENTS = 2**28
+
+
+class _Probe(NamedTuple):
+    output: str  # of the binary
+    factor: float = 1  # restores a tensor that is held rescaled
+
+
+def compare_layers(
+    model: Model, options: Options, graph: Graph, plan: Plan, samples: Samples, toolchain: Toolchain
+) -> Layers:
+    """Tensors that were fused away, such as those inside a written-out norm, are left out."""
+    outputs = output_names(model, options)
+    pipeline.run_stages(graph, plan, samples, toolchain, until=quantize)
+    probes = _probe(graph, model, outputs)
+    with scratch_folder() as folder:
+        pipeline.build([graph], plan, [samples], toolchain, binary := folder / "layers.bin")
+        options.progress("Comparing")
+        expected, got = run_both(model, binary, options, samples.example(graph), list(probes))
+
+    rows, reaching = [], dict[str, float]()  # the SNR of each tensor, or else the lowest of those that it is made from
+    for node in nodes_for(model, outputs):
+        before = min((reaching.get(name, EXACT) for name in reads(node)), default=EXACT)
+        for name in node.output:
+            reaching[name] = before
+            if probe := probes.get(name):
+                want, have = expected[name], got[probe.output].reshape(expected[name].shape)
+                reaching[name] = output_snr_db(want, have if probe.factor == 1 else have * probe.factor)
+                peak = float(np.abs(want[np.isfinite(want)].astype(np.float64)).max(initial=0))
+                rows.append(Layer(name, *origin_of(node), reaching[name], before, peak, name in outputs))
+    return Layers(rows, plan.min_snr, samples.are_made_up)
+
+
+def _probe(graph: Graph, model: Model, outputs: list[str]) -> dict[str, _Probe]:
+    """Make the graph give its inner tensors too. They are keyed by their ONNX names."""
+    probes = {name: _Probe(str(y.name)) for name, y in zip(outputs, graph.outputs)}
+    live = set(graph.order())
+    inner = [name for node in nodes_for(model, outputs) for name in node.output if name in graph.named]
+    held = {name: found for name in inner if (found := _as_held(graph.named[name], live))}
+    # A quantized tensor goes by the last of its names, which is the one after rounding.
+    last_names = {x: name for name, (x, _) in held.items()}
+    held = {name: held[name] for name in last_names.values() if name not in probes}
+    step = math.ceil(max(len(held) / MAX_LAYERS, sum(x.size for x, _ in held.values()) / MAX_ELEMENTS, 1))
+    pool = NamePool(str(x.name) for x in (*graph.inputs, *graph.outputs))
+    for name, (x, factor) in list(held.items())[::step]:
+        probes[name] = _Probe(pool.get_unique_name("layer"), factor)
+        dtype = FLOAT32 if x.is_float else BOOL if x.dtype == BOOL else INT32
+        with graph.at(x.origin):
+            graph.add_output(probes[name].output, x if 1 <= x.rank <= 5 else x.reshape((-1,)), dtype)
+    graph.prune()
+    return probes
+
+
+def _as_held(named: Tensor, live: set[Tensor]) -> tuple[Tensor, float] | None:
+    """The tensor and a factor for it, if the graph still computes its values, in whatever order."""
+    x, factor = named.graph.current(named), 1.0
+    while x not in live and x.op == "Mul" and (scale := x.inputs[1].scalar) and math.frexp(scale)[0] == 0.5:
+        x, factor = x.inputs[0], factor * scale
+    moves = []
+    while x not in live and x.op in ("Reshape", "Transpose", "Slice"):
+        moves.append(x)
+        x = x.inputs[0]
+    if x not in live or not x.inputs:
+        return None
+    readers = [y for y in x.readers if y in live]
+    if all(y.op in ("Relu", "Clip") and is_quantized(y) for y in readers) and x.op != "FakeQuantize":
+        return None
+    if all(y.op == "FakeQuantize" for y in readers):  # only its rounded values exist
+        x = readers[0]
+    for move in reversed(moves):
+        with x.graph.at(move.origin):
+            x = move.with_inputs(x)
+    return x, factor

@@ -1,0 +1,87 @@
+"""One model, as one graph, in a context binary."""
+
+import dataclasses
+from collections import Counter
+from pathlib import Path
+
+from qnnconv import pipeline
+from qnnconv.checking.layer_table import Layers
+from qnnconv.errors import Obstacle, UnsupportedModel
+from qnnconv.frontend.diagnosis import diagnosed
+from qnnconv.frontend.reader import Model
+from qnnconv.graph import Graph, Tensor
+from qnnconv.graph.cost import floor_cycles
+from qnnconv.options import Options
+from qnnconv.outputs.result import Result
+from qnnconv.samples.arrays import Port
+from qnnconv.sdk.toolchain import Toolchain
+from qnnconv.search.planning import find_plan, stated_plan
+
+
+@diagnosed
+def write_binary(model: Model, options: Options, toolchain: Toolchain, draft: Path) -> tuple[Result, Graph]:
+    """Write `draft` and the side files that the options ask for. Also gives the graph that the SDK was sent."""
+    graph, samples = pipeline.load(model, options)
+    plan = find_plan(model, options, graph, samples, toolchain)
+    binary = pipeline.build([graph], plan, [samples], toolchain, draft)
+    (final,) = binary.graphs
+    snr_db = {}
+    if options.verify or options.quantizes:
+        from qnnconv.checking.verify import verify
+
+        snr_db = verify(model, options, draft, final, samples)
+    if options.tune:
+        from qnnconv.search.tuning import write_tuning
+
+        write_tuning(file := draft.with_suffix(".tuning.json"), plan.choices)
+        final.notes.append(f"to reuse the choices, pass --tuning with {file.name}, which is beside the output")
+    if options.dump_graph:
+        from qnnconv.outputs.netron import dump_graph
+
+        dump_graph(final, options.dump_graph)
+    if options.save_encodings:
+        from qnnconv.outputs.encodings import save_encodings
+
+        save_encodings(model, options, plan, samples, Path(options.save_encodings))
+    result = Result(
+        output=str(options.output),
+        soc=plan.soc.name,
+        sdk_version=binary.sdk_version,
+        size_bytes=draft.stat().st_size,
+        inputs=list(map(_port, final.inputs)),
+        outputs=list(map(_port, final.outputs)),
+        estimate=binary.estimates[final.name],
+        ops=dict(Counter(tensor.op for tensor in final.order() if tensor.inputs)),
+        rewrites=dict(final.rewrites),
+        notes=final.notes,
+        snr_db=snr_db,
+        floor_cycles=floor_cycles(final) if plan.soc.has_estimator and plan.soc.arch == 73 else None,
+    )
+    return result, final
+
+
+@diagnosed
+def find_obstacles(model: Model, options: Options) -> list[Obstacle]:
+    """Every node that the stages refuse. Needs no SDK."""
+    try:
+        graph, samples = pipeline.load(model, options)
+        pipeline.run_stages(graph, stated_plan(options), samples)
+    except UnsupportedModel as error:
+        return error.obstacles
+    return []
+
+
+@diagnosed
+def compare_model(model: Model, options: Options, toolchain: Toolchain) -> Layers:
+    """Each layer's SNR in the binary that these options give."""
+    from qnnconv.checking.layers import compare_layers
+
+    options = dataclasses.replace(options, io_layout="model", io_type="model", tune=False)
+    graph, samples = pipeline.load(model, options)
+    plan = find_plan(model, options, graph, samples, toolchain)
+    return compare_layers(model, options, graph, plan, samples, toolchain)
+
+
+def _port(x: Tensor) -> Port:
+    scaling = (float(x.encoding.scale), -int(x.encoding.zero_point)) if x.encoding else (None, 0)
+    return Port(str(x.name), x.shape, x.dtype, *scaling)

@@ -1,0 +1,94 @@
+"""The hash that an entry is kept under."""
+
+import contextlib
+import functools
+import hashlib
+import importlib.metadata
+import importlib.util
+import json
+import sys
+import sysconfig
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from qnnconv.frontend.reader import Model
+from qnnconv.options import TYPES, WRITTEN, Options, named_paths
+from qnnconv.outputs.report import shows_layers
+from qnnconv.sdk.locate import Sdk
+
+_WITHOUT_EFFECT = ("cache", "progress")
+_LIBRARIES = ("numpy", "onnx", "onnxruntime")  # they fold constants and give the values that SNRs are measured by
+_LIBRARY_ENDS = 2**16  # bytes
+
+
+class Uncacheable(Exception):
+    """Something that decides the result cannot be hashed, or the conversion has effects that no entry holds."""
+
+
+def cache_key(model: Model, options: Options, sources: Mapping[str, list[Path]], sdk: Sdk) -> str:
+    """Where the files lie is no part of it, so that a cache serves any checkout on any machine."""
+    if options.verbose or named_paths(options, WRITTEN).keys() - {"output", "report"}:
+        raise Uncacheable
+    parts = {name: getattr(options, name) for name in TYPES if name not in _WITHOUT_EFFECT}
+    parts |= {name: [_file_hash(file) for file in files] for name, files in sources.items()}
+    if not all(files for name, files in sources.items() if name != "model"):
+        raise Uncacheable  # the conversion will say what is missing
+    if model.path is None:
+        parts["model"] = hashlib.sha256(model.proto.SerializeToString(deterministic=True)).hexdigest()
+    parts["output"] = Path(options.output or "").suffix.lower()
+    parts["report"] = shows_layers(options)
+    parts["sdk"] = [sysconfig.get_platform(), _library_hash(sdk.library("QnnHtp"))]
+    return hashlib.sha256(json.dumps([parts, _software()], default=_spelt_out).encode()).hexdigest()
+
+
+def _spelt_out(value: Any) -> Any:
+    """What stands in the key for a value that JSON lacks."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "tobytes") and hasattr(value, "dtype") and not value.dtype.hasobject:
+        return {"array": [str(value.dtype), value.shape, hashlib.sha256(value.tobytes()).hexdigest()]}
+    raise Uncacheable  # such as a generator of samples
+
+
+def _file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _library_hash(path: Path) -> list[Any]:
+    """Its size and ends, which hold the linker's build ID and the place of every section. The whole is 100 MB."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        head = file.read(_LIBRARY_ENDS)
+        file.seek(max(size - _LIBRARY_ENDS, 0))
+        return [size, hashlib.sha256(head + file.read()).hexdigest()]
+
+
+def _software() -> Any:
+    packages, libraries = _installed(tuple(sys.path))
+    registry = getattr(sys.modules.get("qnnconv.frontend.builder"), "_REGISTRY", {})
+    if any(builder.__module__.partition(".")[0] not in packages for builder in list(registry.values())):
+        raise Uncacheable  # the calling program has registered a builder
+    return packages, libraries
+
+
+@functools.lru_cache(1)
+def _installed(_search_path: tuple[str, ...]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Our own source and that of every package of builders, as code changes more often than version numbers do."""
+    entries = importlib.metadata.entry_points(group="qnnconv.op_builders")
+    names = sorted({"qnnconv", *(entry.module.partition(".")[0] for entry in entries)})
+    versions: dict[str, Any] = {"entry points": sorted((entry.name, entry.value) for entry in entries)}
+    for library in _LIBRARIES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[library] = importlib.metadata.version(library)
+    return {name: [_file_hash(file) for file in _package_files(name)] for name in names}, versions
+
+
+def _package_files(name: str) -> list[Path]:
+    spec = importlib.util.find_spec(name)
+    if spec is None:
+        raise Uncacheable
+    folders = spec.submodule_search_locations
+    files = [file for folder in folders for file in Path(folder).rglob("*.py")] if folders else [Path(str(spec.origin))]
+    return sorted(files)

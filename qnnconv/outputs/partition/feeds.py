@@ -1,0 +1,92 @@
+"""Sample inputs for a model that is split, and what they become at each part's edge."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from qnnconv.checking.reference import CpuSession
+from qnnconv.errors import QnnconvError
+from qnnconv.frontend.wrapper import edge_form, is_edge_type
+from qnnconv.graph import Array
+from qnnconv.options import Options
+from qnnconv.outputs.partition.submodels import Crossing
+from qnnconv.outputs.partition.support import SupportAnalysis
+from qnnconv.samples.arrays import Sample, fit_inputs, read_arrays
+from qnnconv.samples.made_up import made_up_inputs
+
+
+class Feeds:
+    def __init__(self, support: SupportAnalysis, options: Options) -> None:
+        self._support, self._options = support, options
+        self._ports = [edge_form(port) for port in support.inputs if is_edge_type(port.dtype) and 0 not in port.shape]
+
+    @functools.cached_property
+    def sample(self) -> Sample:
+        """The user's inputs, else made-up ones."""
+        if self._options.inputs is None:
+            return self._as_in_model(made_up_inputs(self._support.scope.model.graph))
+        given, names = read_arrays(self._options.inputs), {port.name for port in self._ports}
+        numbers = {name: given[name] for name in names} if names <= set(given) else given
+        return self._as_in_model(given | fit_inputs(self._ports, numbers))
+
+    def on_cpu(self, names: Sequence[str]) -> Callable[[Sample], Sample]:
+        """A function from the model's inputs to these tensors, as the original computes them."""
+        support = self._support
+        fixed = {
+            name: x.value.astype(x.dtype) for name in support.fixed_inputs if (x := support.constant(name)) is not None
+        }
+        inputs = {port.name for port in support.inputs}
+        if inputs.issuperset(names):
+            return lambda feeds: {name: feeds[name] for name in names}
+        session = CpuSession(support.source, names)
+        return lambda feeds: session.run(feeds | fixed)
+
+    def options_for(self, inputs: Sequence[Crossing]) -> Options:
+        """For compiling one part. Its range check and its calibration see what the nodes before it would give."""
+        options, names = self._options, [each.outer.name for each in inputs]
+        compute = functools.cache(lambda: self.on_cpu(names))
+
+        def at_edge(feeds: Sample) -> Sample:
+            values = compute()(feeds)
+            return {inner.name: values[outer.name].astype(inner.dtype).reshape(inner.shape) for outer, inner in inputs}
+
+        sample, calibration = None, options.calibration
+        if calibration is not None:
+            from qnnconv.samples.calibration import Calibration
+
+            samples = Calibration(calibration, self._ports)
+            calibration = _Computed(len(samples), lambda index: at_edge(self._as_in_model(samples[index])))
+        if options.inputs is not None or (calibration is None and not self._support.producer.keys().isdisjoint(names)):
+            given = None if options.inputs is None else self.sample  # faults in the user's own must show
+            with contextlib.suppress(QnnconvError):  # ONNX Runtime may lack a custom op; the part then makes some up
+                sample = at_edge(given or self.sample)
+        applied: dict[str, Any] = {"input_shapes": {}, "dims": {}, "constants": {}, "outputs": (), "cpu_nodes": ()}
+        return dataclasses.replace(
+            options, inputs=sample, calibration=calibration, verify=False, cpu_fallback=False, **applied
+        )
+
+    def _as_in_model(self, arrays: Mapping[str, Array]) -> Sample:
+        ports = self._support.inputs
+        if missing := [port for port in ports if port.name not in arrays and 0 not in port.shape]:
+            raise QnnconvError(f"values for input {missing[0]} cannot be made up. Give some with --inputs")
+        try:
+            return {p.name: np.reshape(arrays.get(p.name, ()), p.shape).astype(p.dtype) for p in ports}
+        except ValueError as error:
+            raise QnnconvError(f"the inputs needed are {', '.join(map(str, ports))}: {error}") from None
+
+
+class _Computed(Sequence[Sample]):
+    """Each sample is worked out when it is read, so that memory does not grow with their number."""
+
+    def __init__(self, count: int, compute: Callable[[int], Sample]) -> None:
+        self._count, self._compute = count, compute
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: int) -> Sample:  # type: ignore[override]
+        return self._compute(index)

@@ -1,0 +1,22 @@
+"""The first stage: one spelling for what exporters write in many, chosen so that fp16 can compute it.
+
+Constant folding needs no pass: `Graph.emit` does it as each op is made.
+"""
+
+from qnnconv.graph import Graph
+from qnnconv.graph.rewrite import Rules, rewrite
+from qnnconv.passes.canonicalize import activations, algebra, exponentials, extremes, masks, movement, norms, qdq
+from qnnconv.passes.canonicalize.whole_numbers import keep_whole_numbers
+from qnnconv.passes.plan import Plan
+from qnnconv.samples.samples import Samples
+
+
+def canonicalize(graph: Graph, plan: Plan, samples: Samples) -> None:
+    keep_whole_numbers(graph)
+    recognisers = Rules(norms.rules, activations.rules)
+    rules = Rules(movement.merges, movement.rules, algebra.rules, qdq.rules, exponentials.rules, recognisers)
+    rewrite(graph, rules)
+    if qdq.recognise_across_snaps(graph, recognisers):
+        rewrite(graph, rules)
+    masks.tame_masks(graph)
+    rewrite(graph, Rules(movement.merges, algebra.rules, norms.roots, extremes.rules))

@@ -1,0 +1,242 @@
+"""Following masks through a graph without computing with their huge numbers.
+
+A masked tensor is held as cases. Each element is in one case, and its value there is the case's level, such as 0 or
+-3.4e38, plus the case's terms, which are ordinary tensors. Levels are added as float32 adds them, here and now; at run
+time there are only flags, tensors of 0 and 1 that say where each case holds.
+"""
+
+import functools
+import itertools
+import operator
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from qnnconv.graph import Tensor
+from qnnconv.graph import functions as fn
+from qnnconv.graph.ops import OPS
+from qnnconv.graph.types import BOOL, FLOAT32, FP16_MAX
+from qnnconv.passes.canonicalize.broadcasts import moved, narrowed
+
+HUGE = 8000.0  # the least that counts as a mask; -1e4 is the mildest in use
+ABSORBING = 2.0**28  # from here on float32 steps by 32, so that a score added to it is lost
+LOWEST = float(np.finfo(np.float32).min)
+MAX_CASES, MAX_TERMS = 16, 8
+RESHUFFLES = ("Tile", "Reshape", "Transpose", "Slice")
+COMPARISONS = ("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual")
+
+
+class Case(NamedTuple):
+    level: float
+    terms: tuple[Tensor, ...] = ()
+
+
+Cases: TypeAlias = dict[Case, Tensor]  # each with its flags; flags and terms broadcast to the tensor's shape
+
+
+def total(parts: Iterable[Tensor]) -> Tensor:
+    return functools.reduce(operator.add, parts)
+
+
+def both(a: Tensor, b: Tensor) -> Tensor:
+    return a if b.scalar == 1 or a is b else b if a.scalar == 1 else a * b
+
+
+def opposite(flags: Tensor) -> Tensor:
+    return flags.inputs[1] if flags.op == "Sub" and flags.inputs[0].scalar == 1 else 1 - flags
+
+
+def filled(like: Tensor, value: float) -> Tensor:
+    return like.graph.constant(np.full((1,) * like.rank, value), FLOAT32)
+
+
+def collect(found: Iterable[tuple[Case, Tensor]]) -> Cases:
+    """Join equal cases, and drop those that hold nowhere."""
+    cases: Cases = {}
+    for (level, terms), flags in found:
+        with np.errstate(over="ignore"):
+            case = Case(float(np.float32(level)), () if abs(level) >= ABSORBING else terms)
+        flags = cases[case] + flags if case in cases else flags
+        cases[case] = narrowed(flags) if flags.is_constant else flags
+    return {case: flags for case, flags in cases.items() if flags.scalar != 0}
+
+
+def plain(x: Tensor) -> Cases:
+    return {Case(0, () if x.scalar == 0 else (x,)): filled(x, 1)}
+
+
+def of_constant(x: Tensor) -> Cases | None:
+    """None if it holds no mask."""
+    value = narrowed(x).value
+    huge = np.abs(value) >= HUGE
+    if not huge.any():
+        return None
+    # A mask that a bias was added to has many values, close together.
+    found = np.unique(value[huge])
+    with np.errstate(all="ignore"):
+        starts = found[np.append(True, np.diff(found) > HUGE / 4)]
+        if len(starts) >= MAX_CASES:
+            return None
+        usual = np.where(abs(starts + FP16_MAX) < HUGE / 4, -FP16_MAX, np.round(starts, -4))  # to tie with other masks
+        chosen = np.where((abs(usual - starts) < HUGE / 4) & (abs(starts) < ABSORBING), usual, starts)
+        levels = np.where(huge, chosen[np.searchsorted(starts, value, "right") - 1], 0)
+        rest = np.where(np.abs(levels) < ABSORBING, value - levels, 0)
+    terms = (x.graph.constant(rest, x.dtype),) if rest.any() else ()
+    return collect(
+        (Case(level, terms), x.graph.constant(levels == level, FLOAT32)) for level in np.unique(levels).tolist()
+    )
+
+
+def follow(y: Tensor, known: dict[Tensor, Cases]) -> Cases | None:
+    """The cases of `y`, from those of its inputs. None for an op that masks are not followed through."""
+    sides = [known.get(x) or plain(x) for x in y.inputs]
+    masked = any(x in known for x in y.inputs) or abs(y.params.get("pad_constant_value", 0)) >= HUGE
+    found = _any_op(y, sides) if masked else _unmasked_op(y)
+    cases = collect(found)
+    usable = all((level == 0 or abs(level) >= HUGE / 64) and len(terms) <= MAX_TERMS for level, terms in cases)
+    return cases if usable and 0 < len(cases) <= MAX_CASES else None
+
+
+def compared(y: Tensor, cases: Cases, bound: float) -> Tensor:
+    """`y` compares a masked tensor with a number."""
+    op, holds = "NotEqual" if y.op == "Cast" else y.op, [filled(y, 0)]
+    for (level, terms), flags in cases.items():
+        if terms and abs(bound - level) <= FP16_MAX:
+            outcome = total(terms).apply(op, bound - level)
+        else:
+            outcome = filled(y, OPS[op].evaluate(level, bound))
+        if outcome.scalar != 0:
+            holds.append(both(flags, outcome.cast(FLOAT32)))
+    return fn.broadcast_to(total(holds[1:] or holds).cast(BOOL), y.shape)
+
+
+def _unmasked_op(y: Tensor) -> Iterator[tuple[Case, Tensor]]:
+    match y:
+        case Tensor("Log", [x]):  # the HTP's log(0) is -7.6
+            zeros = x.apply("Equal", 0).cast(x.dtype)
+            yield from [(Case(-np.inf), zeros), (Case(0, ((x + zeros).apply("Log"),)), 1 - zeros)]
+        case Tensor("Mul", [x, flags]) if flags.is_constant and flags.size > 1 and _is_flags(flags):
+            yield from _chosen(flags, plain(x), {Case(0): filled(x, 1)})
+
+
+def _any_op(y: Tensor, sides: list[Cases]) -> Iterator[tuple[Case, Tensor]]:
+    match y.op:
+        case "Add" | "Sub":
+            second = sides[1] if y.op == "Add" else dict(_scaled(sides[1], -1))
+            for (a, here), (b, there) in itertools.product(sides[0].items(), second.items()):
+                yield Case(a.level + b.level, _without_repeats(a.terms + b.terms)), both(here, there)
+        case "Neg":
+            yield from _scaled(sides[0], -1)
+        case "Mul":
+            yield from _product(y, sides)
+        case "Select":
+            condition, _, otherwise = y.inputs
+            is_zero_there = condition.op == "Cast" and condition.inputs[0] is otherwise
+            yield from _chosen(narrowed(condition), sides[1], plain(filled(y, 0)) if is_zero_there else sides[2])
+        case "Max" | "Min":
+            yield from _extreme(y.op, *sides)
+        case "Clip":
+            low, high = (filled(y, y.params[key]) for key in ("min_value", "max_value"))
+            raised = collect(_extreme("Max", sides[0], of_constant(low) or plain(low)))
+            yield from _extreme("Min", raised, of_constant(high) or plain(high))
+        case "ReduceMax":
+            yield from _highest(y, sides[0])
+        case "Pad" if "pad_constant_value" in y.params:
+            yield from _assembled(y, sides, pad_constant_value=0.0)
+            border = y.with_inputs(fn.full(y, y.inputs[0].shape, 0), pad_constant_value=1.0)
+            filler = filled(y, y.params["pad_constant_value"])
+            yield from ((case, border) for case in of_constant(filler) or plain(filler))
+        case op if op in RESHUFFLES:
+            for (level, terms), flags in sides[0].items():
+                yield Case(level, tuple(moved(y, term) for term in terms)), moved(y, flags)
+        case op if op == "Concat" or op.startswith(("Gather", "Scatter")):
+            yield from _assembled(y, sides)
+
+
+def _without_repeats(terms: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    while len(counts := Counter(terms)) < len(terms):
+        terms = tuple(term if count == 1 else term * count for term, count in counts.items())
+    return terms
+
+
+def _scaled(cases: Cases, factor: float) -> Iterator[tuple[Case, Tensor]]:
+    for (level, terms), flags in cases.items():
+        yield Case(level * factor, tuple(term * factor for term in terms)), flags
+
+
+def _chosen(flags: Tensor, chosen: Cases, otherwise: Cases) -> Iterator[tuple[Case, Tensor]]:
+    flags = flags.cast(FLOAT32)
+    yield from ((case, both(where, flags)) for case, where in chosen.items())
+    yield from ((case, both(where, opposite(flags))) for case, where in otherwise.items())
+
+
+def _product(y: Tensor, sides: list[Cases]) -> Iterator[tuple[Case, Tensor]]:
+    zero = plain(filled(y, 0))
+    for cases, factor in zip(sides, y.inputs[::-1]):
+        if not any(case.level for case in cases):
+            continue
+        match factor:
+            case Tensor("Constant") if factor.scalar is not None:
+                yield from _scaled(cases, factor.scalar)
+            case Tensor("Add", [flags, offset]) if offset.scalar == -1 and _is_flags(flags):
+                yield from _chosen(narrowed(flags), zero, dict(_scaled(cases, -1)))
+            case _ if _is_flags(factor):
+                yield from _chosen(narrowed(factor), cases, zero)
+            case _:
+                continue
+        return
+
+
+def _extreme(op: str, first: Cases, second: Cases) -> Iterator[tuple[Case, Tensor]]:
+    for (a, here), (b, there) in itertools.product(first.items(), second.items()):
+        if a.level != b.level:
+            yield a if (a.level > b.level) == (op == "Max") else b, both(here, there)
+        elif a.terms or b.terms:
+            left, right = (total(case.terms or [filled(here, 0)]) for case in (a, b))
+            yield Case(a.level, (left.apply(op, right),)), both(here, there)
+        else:
+            yield a, both(here, there)
+
+
+def _highest(y: Tensor, cases: Cases) -> Iterator[tuple[Case, Tensor]]:
+    if len({case.level for case in cases}) < len(cases):
+        return
+    undecided = filled(y, 1)
+    for (level, terms), flags in sorted(cases.items(), key=lambda item: -item[0].level):
+        present = fn.reduce(y.op, flags, y.params["axes"])
+        tops = (fn.reduce(y.op, fn.where(flags > 0, total(terms), -FP16_MAX), y.params["axes"]),) if terms else ()
+        yield Case(level, tops), both(undecided, present)
+        undecided = both(undecided, opposite(present))
+
+
+def _assembled(y: Tensor, sides: list[Cases], **changes: float) -> Iterator[tuple[Case, Tensor]]:
+    """Each element of `y` is a copy of one element of one of its float inputs."""
+    if y.params.get("reduction"):
+        return
+
+    def placed(part: Tensor, at: int) -> Tensor:
+        blank = [fn.full(x, x.shape, 0) if x.is_float else x for x in y.inputs]
+        return y.with_inputs(*blank[:at], fn.broadcast_to(part, blank[at].shape), *blank[at + 1 :], **changes)
+
+    for at, (x, cases) in enumerate(zip(y.inputs, sides)):
+        for (level, terms), flags in cases.items() if x.is_float else ():
+            yield Case(level, tuple(placed(term, at) for term in terms)), placed(flags, at)
+
+
+def _is_flags(x: Tensor, depth: int = 24) -> bool:
+    """Whether it is made as a tensor of 0 and 1 is: from an input, whole numbers or bools."""
+    match x:
+        case Tensor("Constant"):
+            return bool(np.isin(x.value, (0, 1)).all())
+        case Tensor("CastIn") | Tensor("Cast"):
+            return True
+        case Tensor("Add", [Tensor("Neg", [flags]), one]) if one.scalar == 1:
+            return _is_flags(flags, depth - 1)
+        case Tensor("Add", [Tensor("Mul", [flags, minus]), one]) if (minus.scalar, one.scalar) == (-1, 1):
+            return _is_flags(flags, depth - 1)
+        case Tensor("Sub", [one, flags]) if one.scalar == 1:
+            return _is_flags(flags, depth - 1)
+    keeps_flags = x.op in (*RESHUFFLES, "Mul", "Min", "Max", "Concat", "Gather", "Select", "Pad")
+    return keeps_flags and depth > 0 and all(_is_flags(each, depth - 3) for each in x.inputs if each.is_float)

@@ -1,0 +1,253 @@
+"""Attention masks as the HTP needs them: Softmax(scores + mask), with one small, finite mask.
+
+Nothing else stands between the score product, the Softmax and the product with the values, as that would stop the HTP
+from fusing the three. What float32 does with a row that is masked from end to end is done by factors with one value
+a row: on the queries, to make the row uniform, and on the attention's result, to make it zero.
+"""
+
+import math
+
+from qnnconv.graph import Graph, Tensor
+from qnnconv.graph import functions as fn
+from qnnconv.graph.ops import OPS, Kind
+from qnnconv.graph.rewrite import Rules, rewrite
+from qnnconv.graph.types import BOOL, FLOAT32, FP16_MAX
+from qnnconv.passes.canonicalize import mask_cases
+from qnnconv.passes.canonicalize.broadcasts import narrowed, reshaped
+from qnnconv.passes.canonicalize.mask_cases import COMPARISONS, LOWEST, RESHUFFLES, Case, Cases, filled, opposite, total
+
+MASKED = -1e4  # what a masked score has added. Scores that differ by this much have no digits left in fp16.
+_FLOOR = -30000.0  # for masks that are inputs; two of them can be added in fp16
+
+guards = Rules()
+
+
+def tame_masks(graph: Graph) -> None:
+    """Run on a simplified graph."""
+    order = graph.order()
+    softmaxes = [x for x in order if x.op == "Softmax"]
+    if not softmaxes:
+        return
+    region, known = _leading_to(softmaxes), dict[Tensor, Cases]()
+    given = {x for softmax in softmaxes for x in _added_inputs(softmax.inputs[0])}
+    # All that is beyond fp16 is one value on the HTP. A model that looks for -inf or its NaNs expects that one.
+    tests = [
+        y for y in order if (y.op == "Softmax" and _nan_tests(y)) or (y.op == "Equal" and _is_infinite(y.inputs[1]))
+    ]
+    tested = {x for y in tests for x in _added_inputs(y.inputs[0], added=True)}
+    for tensor in order:
+        masked = any(x in known for x in tensor.inputs)
+        with graph.at(tensor.origin):
+            if tensor.op == "Softmax" and masked:
+                _rewrite_softmax(tensor, known[tensor.inputs[0]])
+            elif tensor.op == "Add" and tensor in region and _is_zero(tensor.inputs[1]):  # a mask that hides nothing
+                graph.replace(tensor, fn.broadcast_to(tensor.inputs[0], tensor.shape))
+            elif tensor in given:
+                known[tensor] = _of_input(tensor, -math.inf if tensor in tested else LOWEST)
+            elif tensor.dtype == BOOL and tensor.op in (*COMPARISONS, "Cast") and tensor.inputs[0] in known:
+                bound = 0 if tensor.op == "Cast" else tensor.inputs[1].scalar
+                if bound is not None and not (tensor.inputs[0] in given and abs(bound) <= FP16_MAX):
+                    graph.replace(tensor, mask_cases.compared(tensor, known[tensor.inputs[0]], bound))
+            elif (masked or tensor in region) and tensor.is_float and tensor.op != "Input":
+                cases = mask_cases.of_constant(tensor) if tensor.is_constant else mask_cases.follow(tensor, known)
+                if cases:
+                    known[tensor] = cases
+    rewrite(graph, guards)
+
+
+def _leading_to(softmaxes: list[Tensor]) -> set[Tensor]:
+    """The tensors from which a mask could reach a Softmax."""
+    found, stack = set[Tensor](), [softmax.inputs[0] for softmax in softmaxes]
+    while stack:
+        if (x := stack.pop()) not in found:
+            found.add(x)
+            if x.inputs and (OPS[x.op].kind not in (Kind.OTHER, Kind.ROWWISE) or x.op.startswith("Scatter")):
+                stack.extend(x.inputs)
+    return found
+
+
+def _added_inputs(scores: Tensor, added: bool = False, depth: int = 12) -> list[Tensor]:
+    """The float inputs of the graph that are added to the scores, and so may be masks."""
+    if scores.op == "CastIn":
+        return [scores] if added else []
+    if not depth or scores.op not in (*RESHUFFLES, "Add", "Max", "Select", "Concat", "Pad", "ReduceMax"):
+        return []
+    step = 1 if scores.op in RESHUFFLES else 2
+    operands = [x for x in scores.inputs if x.is_float and depth >= step]
+    return [found for x in operands for found in _added_inputs(x, added or scores.op == "Add", depth - step)]
+
+
+def _of_input(x: Tensor, level: float) -> Cases:
+    within = (x >= -FP16_MAX).cast(FLOAT32)  # in older SDKs, Less is false for what is beyond
+    return {Case(0, (x.apply("Max", _FLOOR),)): within, Case(level): 1 - within}
+
+
+def _is_given(term: Tensor) -> bool:
+    while term.op in RESHUFFLES:
+        term = term.inputs[0]
+    return term.op == "Max" and term.inputs[1].scalar == _FLOOR
+
+
+def _is_zero(x: Tensor) -> bool:
+    return x.is_constant and not x.value.any()
+
+
+def _is_infinite(x: Tensor) -> bool:
+    return math.isinf(x.scalar or 0)
+
+
+def _nan_tests(p: Tensor) -> list[Tensor]:
+    return [y for y in p.readers if y.op == "IsNan" or (y.op in ("Equal", "NotEqual") and y.inputs == (p, p))]
+
+
+def _rewrite_softmax(softmax: Tensor, cases: Cases) -> None:
+    graph, terms = softmax.graph, list(dict.fromkeys(term for case in cases for term in case.terms))
+    levels = sorted({case.level for case in cases}, reverse=True)
+    if not terms or levels[0] == math.inf:
+        return
+    # Only the elements at a row's highest level count. Depth is the place of an element's level in `levels`.
+    ranked = [(levels.index(case.level), flags) for case, flags in cases.items() if case.level != levels[0]]
+    depth = total([flags * rank if rank > 1 else flags for rank, flags in ranked] or [filled(softmax, 0)])
+    least = _least_depth(depth, [flags for case, flags in cases.items() if case.level == levels[0]])
+    hidden = depth if least.scalar == 0 else depth - least
+    hidden = hidden.apply("Min", 1) if len(levels) > 2 else hidden
+
+    kept = {term: _kept(term, cases, levels, least) for term in terms}
+    scores = max(terms, key=lambda term: (not term.is_constant, not _is_given(term), _is_product(term), term.size))
+    parts = [] if hidden.scalar == 0 else [hidden * MASKED]
+    for term in terms:
+        value = _from_row_top(term, hidden) if _is_given(term) else term
+        value = value if kept[term].scalar == 1 else scale_rows(value, kept[term])
+        parts.insert(len(parts) if term is scores else 0, value)
+    added = parts[-1] + total(parts[:-1]) if len(parts) > 1 else parts[0]
+
+    undefined = least >= len(levels) - 1 if levels[-1] == -math.inf else filled(softmax, 0).cast(BOOL)
+    for test in _nan_tests(softmax):
+        graph.replace(test, fn.broadcast_to(~undefined if test.op == "Equal" else undefined, test.shape))
+    if len(levels) == 2:
+        _drop_second_masking(softmax, depth, least)
+    if (new := softmax.with_inputs(fn.broadcast_to(added, softmax.shape))) is not softmax:
+        graph.replace(softmax, new)
+        graph.rewrites["tame_masks"] += 1
+
+
+def _drop_second_masking(softmax: Tensor, masked: Tensor, dead: Tensor) -> None:
+    """Zeroing the masked weights once more only changes the rows that are masked throughout."""
+    for y in list(softmax.readers):
+        match y.inputs if y.op == "Select" and y.shape == softmax.shape else ():
+            case [condition, filler, p] if p is softmax and filler.scalar == 0:
+                zeroed = narrowed(condition).cast(FLOAT32)
+            case [condition, p, filler] if p is softmax and filler.scalar == 0:
+                zeroed = opposite(narrowed(condition).cast(FLOAT32))
+            case _:
+                continue
+        if zeroed is masked:
+            softmax.graph.replace(y, softmax if dead.scalar == 0 else softmax * opposite(dead))
+
+
+def _least_depth(depth: Tensor, highest: list[Tensor]) -> Tensor:
+    if not depth.is_constant and total(map(_certain, highest)).value.max(-1).min() > 0:
+        return filled(depth, 0)
+    return narrowed(least) if (least := fn.reduce("ReduceMin", depth, [-1])).is_constant else least
+
+
+def _certain(flags: Tensor, depth: int = 8) -> Tensor:
+    """A constant that is 1 only where the flags are 1 whatever the inputs."""
+    if flags.is_constant:
+        return flags
+    rises = flags.op in (*RESHUFFLES, "Concat", "And", "Or") or (
+        flags.op in ("Add", "Mul") and flags.inputs[1].scalar is None  # x + 1 is how 1 - flags can end
+    )
+    if depth and (rises or (flags.op == "Cast" and flags.inputs[0].dtype == BOOL)):
+        return flags.with_inputs(*(_certain(x, depth - 1) for x in flags.inputs))
+    return fn.full(flags, flags.shape, 0)
+
+
+def _kept(term: Tensor, cases: Cases, levels: list[float], least: Tensor) -> Tensor:
+    """Flags for where a term counts: one a row, unless it counts for only some elements of a level."""
+    counts = [{term in case.terms for case in cases if case.level == level} for level in levels if level > -math.inf]
+    if any(len(each) > 1 for each in counts):
+        return total(flags for case, flags in cases.items() if term in case.terms)
+    lost = [rank for rank, each in enumerate(counts) if False in each]
+    if not lost:
+        return filled(term, 1)
+    if lost == list(range(lost[0], len(counts))):
+        kept = opposite(least) if len(levels) == 2 and lost == [1] else (least < lost[0]).cast(FLOAT32)
+    else:
+        kept = opposite(total(least.apply("Equal", rank).cast(FLOAT32) for rank in lost))
+    return narrowed(kept) if kept.is_constant else kept
+
+
+def _from_row_top(mask: Tensor, hidden: Tensor) -> Tensor:
+    """A row that is -1e4 throughout would take the scores' digits with it."""
+    return fn.clip(mask - fn.reduce("ReduceMax", mask + hidden * _FLOOR, [-1]), MASKED, 0)
+
+
+def _is_product(x: Tensor) -> bool:
+    while x.op in RESHUFFLES or (x.op == "Mul" and x.inputs[1].is_constant):
+        x = x.inputs[0]
+    return x.op == "MatMul"
+
+
+def scale_rows(x: Tensor, factor: Tensor) -> Tensor:
+    """x * factor. A factor with one value a row goes to the left side of the product that made `x`."""
+    if factor.shape[-1] == 1 and _is_product(x):
+        match x:
+            case Tensor("MatMul", [rows, columns]):
+                return x.with_inputs(rows * factor, columns)
+            case Tensor("Mul", [unscaled, scale]):
+                return scale_rows(unscaled, factor) * scale
+            case Tensor("Reshape", [before]) if before.shape[-1] == x.shape[-1]:
+                return scale_rows(before, reshaped(factor, x.shape, before.shape)).reshape(x.shape)
+    return x * factor
+
+
+def _from_softmax(p: Tensor) -> bool:
+    return p.op == "Softmax" or (p.op == "Reshape" and p.inputs[0].op == "Softmax")
+
+
+@guards("IsNan")
+def drop_test_of_unmasked_softmax(test: Tensor) -> Tensor | None:
+    return fn.full(test, test.shape, False) if _from_softmax(test.inputs[0]) else None
+
+
+@guards("Equal")
+def drop_test_for_infinite_weights(test: Tensor) -> Tensor | None:
+    """As in nan_to_num."""
+    p, bound = test.inputs
+    while p.op == "Mul" and p.inputs[1].shape[-1] == 1 and p.inputs[1].op in ("Sub", "Cast"):
+        p = p.inputs[0]
+    return fn.full(test, test.shape, False) if _from_softmax(p) and _is_infinite(bound) else None
+
+
+@guards("And")
+def drop_and_with_false(y: Tensor) -> Tensor | None:
+    return fn.full(y, y.shape, False) if any(map(_is_zero, y.inputs)) else None
+
+
+@guards("Select")
+def drop_select_that_is_decided(select: Tensor) -> Tensor | None:
+    condition, chosen, otherwise = select.inputs
+    always = narrowed(condition).scalar if condition.is_constant else None
+    return None if always is None else fn.broadcast_to(chosen if always else otherwise, select.shape)
+
+
+@guards("Select")
+def zero_rows_by_a_factor(select: Tensor) -> Tensor | None:
+    condition, chosen, otherwise = select.inputs
+    for p, filler, zeroes in ((otherwise, chosen, True), (chosen, otherwise, False)):
+        fills_with_zero = _from_softmax(p) and p.shape == select.shape and _is_zero(filler)
+        if fills_with_zero and (rows := narrowed(condition)).shape[-1] == 1:
+            return p * (opposite(rows.cast(FLOAT32)) if zeroes else rows.cast(FLOAT32))
+    return None
+
+
+@guards("MatMul", "Reshape")
+def zero_rows_after_the_product(y: Tensor) -> Tensor | None:
+    match y.inputs[0]:
+        case Tensor("Mul", [p, factor]) if _from_softmax(p) and factor.shape[-1] == 1 and p.shape == y.inputs[0].shape:
+            if y.op == "MatMul":
+                return y.with_inputs(p, y.inputs[1]) * factor
+            if y.shape[-1:] == p.shape[-1:]:
+                return p.reshape(y.shape) * reshaped(factor, p.shape, y.shape)
+    return None

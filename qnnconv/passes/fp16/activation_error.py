@@ -1,0 +1,104 @@
+"""Simulating the error of fused activations, and unfusing the fewest that keep a deep model accurate."""
+
+import contextlib
+import math
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from qnnconv.graph import Array, Graph, Tensor
+from qnnconv.graph.cost import macs
+from qnnconv.graph.interpret import output_values
+from qnnconv.passes.fp16.fusion import coarse_activations, input_of, unfuse, write_out
+from qnnconv.passes.plan import Plan
+from qnnconv.samples.samples import Samples
+from qnnconv.samples.snr import snr_db
+
+MARGIN_DB = 3.0  # other inputs than the one tried fare worse, and fp16's own rounding is not simulated
+SHARES_TRIED = (0.25, 0.5)  # of the activations' values, before unfusing them all
+LOW_POWER = 0.01  # a mean square only 44 dB above the error of an unfused Gelu
+MAX_MACS = 200e9  # simulating a larger graph would take longer than compiling it
+
+# The fused form's error as measured on the emulator, in units of 1e-4, in 64 even steps from -reach to reach.
+_ERRORS = {
+    "Gelu": (4, [
+        2, 3, 4, 7, 10, 15, 23, 33, 2, -27, -34, -28, -19, -10, -4, -3, -7, -13, -19, -24, -25, -23, -15, -4, 9, 22,
+        32, 24, 0, -6, -4, -1, 0, -2, -4, 4, 29, 38, 29, 17, 5, -5, -11, -13, -11, -4, 3, 10, 14, 14, 10, 3, -7, -11,
+        -4, 26, 34, 23, 15, 10, 7, 4, 3, 2,
+    ]),
+    "Mul": (8, [
+        30, 37, 46, 57, 71, 88, 108, 134, 165, 125, -65, -150, -154, -110, -46, 19, 71, 102, 109, 95, 66, 28, -9, -37,
+        -51, -48, -31, -7, 10, -12, -11, -2, -2, -12, -13, 7, -10, -35, -52, -56, -43, -15, 21, 58, 87, 100, 92, 60, 8,
+        -56, -125, -166, -166, -82, 111, 165, 134, 109, 88, 71, 57, 46, 37, 30,
+    ]),
+}  # fmt: skip
+
+
+def refine_activations(graph: Graph, plan: Plan, samples: Samples, exact: list[Array]) -> None:
+    """`exact` has the graph's outputs on the sample inputs, or is empty."""
+    fused = coarse_activations(graph)
+    if not fused:
+        return
+    chosen, powers = fused, dict[Tensor, float]()
+    if sum(map(macs, graph.order())) <= MAX_MACS:
+        with contextlib.suppress(IndexError):  # no inputs could be made up
+            feeds = samples.example(graph)
+            chosen, powers = _needed(
+                graph, fused, feeds, exact or output_values(graph, feeds), plan.min_snr, samples.has_inputs
+            )
+    if chosen:
+        # A deep model that has a faint Gelu amplifies the error of its louder ones too.
+        gelus = [y for y in chosen if y.op == "Gelu"]
+        finer = gelus if any(powers.get(y, math.inf) < LOW_POWER for y in gelus) else []
+        unfuse(graph, [y for y in chosen if y not in finer])
+        write_out(graph, finer)
+        graph.notes.append(f"{len(chosen)} of {len(fused)} activations run unfused, which is slower, to stay accurate")
+
+
+def _needed(
+    graph: Graph, fused: list[Tensor], feeds: Mapping[str, Array], exact: list[Array], least_db: float, are_real: bool
+) -> tuple[list[Tensor], dict[Tensor, float]]:
+    """Those to unfuse, and the mean square of each."""
+
+    def worst_db(outputs: list[Array]) -> float:
+        return min((snr_db(want, got) for want, got in zip(exact, outputs) if want.dtype.kind == "f"), default=math.inf)
+
+    outputs, powers = _run(graph, feeds, set(fused))
+    if worst_db(outputs) >= least_db + MARGIN_DB:
+        return [], powers
+    if not are_real:  # made-up inputs show that a model is sensitive, but not where
+        return fused, powers
+    # The error is absolute, so it harms faint activations most; and small ones are the cheapest to unfuse.
+    ranked = sorted(fused, key=lambda y: powers.get(y, 0) * y.size)
+    totals = np.cumsum([y.size for y in ranked])
+    for count in dict.fromkeys(int(np.searchsorted(totals, share * totals[-1], "right")) for share in SHARES_TRIED):
+        # A model that has proved sensitive gets a wider margin.
+        if count and worst_db(_run(graph, feeds, set(ranked[count:]))[0]) >= least_db + 2 * MARGIN_DB:
+            return ranked[:count], powers
+    return ranked, powers
+
+
+def _run(
+    graph: Graph, feeds: Mapping[str, Array], coarse: Collection[Tensor]
+) -> tuple[list[Array], dict[Tensor, float]]:
+    """The outputs when the `coarse` activations are fused, and the mean square of each of those."""
+    sources = {input_of(y) for y in coarse}
+    held: dict[Tensor, Array] = {}
+    powers: dict[Tensor, float] = {}
+
+    def watch(x: Tensor, value: Array) -> Array:
+        if x in coarse and (before := held.pop(input_of(x), None)) is not None:
+            powers[x] = float(np.vdot(value, value)) / value.size
+            value = value + _error(x.op, before)
+        if x in sources:
+            held[x] = value
+        return value
+
+    return output_values(graph, feeds, watch), powers
+
+
+def _error(op: str, x: Array) -> Array:
+    reach, steps = _ERRORS[op]
+    table = np.array([0, *steps, 0], np.float32) * 1e-4
+    with np.errstate(invalid="ignore"):
+        return table.take((x * (32 / reach) + 33).clip(0, 65).astype(np.int8), mode="clip")

@@ -1,0 +1,73 @@
+"""Which activations the HTP may fuse into the product before them.
+
+Fused, an activation is free but comes from a coarse table: Gelu is then off by up to 0.004, Tanh by 0.008 and SiLU
+by 0.017, three to thirty times more than alone. A Clip that changes nothing keeps the two apart, and is itself
+fused.
+"""
+
+from collections.abc import Iterable
+
+from qnnconv.graph import Graph, Tensor
+from qnnconv.graph import functions as fn
+from qnnconv.graph.cost import macs
+
+NEGLIGIBLE_SHARE = 0.03  # of all the values that a graph's products write
+NEGLIGIBLE_SIZE = 2**14
+_BEYOND = 1e30  # at 65504 the Clip would change values that the overflow guard can still rescale
+_SEEN_THROUGH = ("Add", "Mul", "Reshape", "Transpose", "Slice")
+
+
+def unfuse_where_cheap(graph: Graph) -> None:
+    """Gates and probabilities run alone, but for large thin maps. Hidden activations do if they are few."""
+    hidden = coarse_activations(graph)
+    gates = [y for y in graph.order() if y.op in ("Sigmoid", "Tanh") and _follows_product(y.inputs[0])]
+    written = sum(tensor.size for tensor in graph.order() if macs(tensor))
+    few = sum(y.size for y in hidden) <= max(NEGLIGIBLE_SHARE * written, NEGLIGIBLE_SIZE)
+    unfuse(graph, [*(y for y in gates if _silu_of(y) is None and not _is_thin_map(y)), *(hidden if few else ())])
+
+
+def coarse_activations(graph: Graph) -> list[Tensor]:
+    """Each Gelu, and the product that ends each SiLU, that the HTP would fuse."""
+    found = (y if y.op == "Gelu" else _silu_of(y) for y in graph.order() if y.op in ("Gelu", "Sigmoid"))
+    return [y for y in found if y is not None and _follows_product(input_of(y))]
+
+
+def input_of(activation: Tensor) -> Tensor:
+    gate = next((x for x in activation.inputs if x.op == "Sigmoid" and activation.op == "Mul"), activation)
+    return gate.inputs[0]
+
+
+def unfuse(graph: Graph, activations: Iterable[Tensor]) -> None:
+    for y in activations:
+        x = input_of(y)
+        if x.op != "Clip":
+            readers = [reader for reader in x.readers if reader is y or (reader in y.inputs and reader.op == "Sigmoid")]
+            with graph.at(y.origin):
+                graph.replace(x, fn.clip(x, -_BEYOND, _BEYOND), readers)
+            graph.rewrites["unfuse_activation"] += 1
+
+
+def write_out(graph: Graph, gelus: Iterable[Tensor]) -> None:
+    """Even alone the HTP's Gelu is off by 0.0007 around -3. The finer form takes eleven ops."""
+    for y in gelus:
+        with graph.at(y.origin):
+            graph.replace(y, y.inputs[0].apply("FineGelu"))
+        graph.rewrites["write_out_gelu"] += 1
+
+
+def _is_thin_map(y: Tensor) -> bool:
+    """Such as a mask for each pixel. It fills a sliver of each tile, so alone it would cost more than its network."""
+    return y.rank == 4 and y.shape[1] <= 4 and min(y.shape[2:]) >= 128
+
+
+def _silu_of(gate: Tensor) -> Tensor | None:
+    if gate.op != "Sigmoid" or not gate.has_one_reader:
+        return None
+    (product,) = gate.readers
+    return product if product.op == "Mul" and gate.inputs[0] in product.inputs else None
+
+
+def _follows_product(x: Tensor, reach: int = 6) -> bool:
+    if macs(x):
+        return True
+    return reach > 0 and x.op in _SEEN_THROUGH and any(_follows_product(each, reach - 1) for each in x.inputs)

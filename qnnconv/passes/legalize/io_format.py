@@ -1,0 +1,96 @@
+"""Inputs and outputs in the layout and type that the chip computes in, for apps that can supply those."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from qnnconv.errors import UsageError
+from qnnconv.graph import Array, Graph, Tensor
+from qnnconv.graph.encoding import Encoding
+from qnnconv.graph.rewrite import Rules, rewrite
+from qnnconv.graph.types import FLOAT16
+from qnnconv.options import Options
+from qnnconv.passes.canonicalize import movement
+from qnnconv.passes.optimize import layout
+from qnnconv.passes.plan import Plan
+from qnnconv.samples.arrays import Port
+
+TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
+
+
+def change_edges(graph: Graph, plan: Plan) -> None:
+    if plan.io_layout == "nhwc":
+        _put_channels_last(graph)
+    if plan.io_type == "float16":
+        for edge in (*graph.inputs, *graph.outputs):
+            edge.dtype = FLOAT16 if edge.is_float else edge.dtype
+    elif plan.io_type == "quantized" and not _expose_codes(graph):
+        raise UsageError("--io-type quantized needs a model that is quantized at an input or an output")
+
+
+def to_binary(feeds: Mapping[str, Array], ports: Sequence[Port], options: Options) -> dict[str, Array]:
+    """The model's inputs as the binary takes them."""
+    arrays = {}
+    for port in ports:
+        array = feeds[port.name]
+        array = array.transpose(TO_NHWC) if options.io_layout == "nhwc" and array.ndim == 4 else array
+        if port.scale and array.dtype.kind == "f":
+            limits = np.iinfo(port.dtype)
+            array = np.clip(np.rint(array / port.scale) - port.offset, limits.min, limits.max).astype(port.dtype)
+        arrays[port.name] = array
+    return arrays
+
+
+def from_binary(array: Array, port: Port, options: Options) -> Array:
+    """One of the binary's outputs as the model gives it."""
+    if port.scale and options.io_type == "quantized":
+        array = (array.astype(np.float32) + port.offset) * port.scale
+    return array.transpose(TO_NCHW) if options.io_layout == "nhwc" and array.ndim == 4 else array
+
+
+def _put_channels_last(graph: Graph) -> None:
+    for at, old in enumerate(list(graph.inputs)):
+        if old.rank == 4:
+            graph.add_input(str(old.name), tuple(old.shape[axis] for axis in TO_NHWC), old.dtype)
+            new = graph.inputs[at] = graph.inputs.pop()
+            for cast in list(old.readers):
+                graph.replace(cast, cast.with_inputs(new).transpose(TO_NCHW))
+    for at, old in enumerate(list(graph.outputs)):
+        if old.rank == 4:
+            graph.add_output(str(old.name), old.inputs[0].transpose(TO_NHWC), old.dtype)
+            graph.outputs[at], old.name = graph.outputs.pop(), None
+            graph.fresh.append(old)
+    rewrite(graph, Rules(movement.merges, layout.past_transposes), once=True)
+    rewrite(graph, Rules(movement.merges, movement.rules))
+    graph.notes.append("inputs and outputs of rank 4 are channels-last")
+
+
+def _expose_codes(graph: Graph) -> bool:
+    """Returns whether any input or output is quantized."""
+    exposed = False
+    for edge in graph.inputs:
+        for cast in list(edge.readers):
+            if edge.is_float and (encoding := _encoding_ahead(cast)):
+                edge.dtype, exposed = encoding.dtype, True
+                codes = edge.apply("CastIn", dtype=encoding.dtype)
+                graph.replace(cast, codes.apply("DequantizeLinear", encoding=encoding, dtype=cast.dtype))
+    for edge in graph.outputs:
+        if edge.is_float and (encoding := _encoding_behind(value := edge.inputs[0])):
+            edge.dtype, edge.params, exposed = encoding.dtype, {"dtype": encoding.dtype}, True
+            graph.replace(value, value.apply("QuantizeLinear", encoding=encoding, dtype=encoding.dtype), [edge])
+    return exposed
+
+
+_REARRANGING = ("Reshape", "Transpose", "SpaceToDepth", "DepthToSpace", "Slice", "Pad")
+
+
+def _encoding_ahead(x: Tensor) -> Encoding | None:
+    while x.has_one_reader and (x := next(iter(x.readers))).op in _REARRANGING:
+        pass
+    return x.params["encoding"].with_sign(False) if x.op == "FakeQuantize" else None
+
+
+def _encoding_behind(x: Tensor) -> Encoding | None:
+    while x.op in _REARRANGING:
+        x = x.inputs[0]
+    return x.params["encoding"].with_sign(False) if x.op == "FakeQuantize" else None

@@ -1,0 +1,28 @@
+"""The third stage: the forms and layouts that the HTP runs fastest."""
+
+from qnnconv.graph import Graph
+from qnnconv.graph.rewrite import Rules, rewrite
+from qnnconv.passes.canonicalize import algebra, movement, qdq
+from qnnconv.passes.optimize import affine, attention, convolutions, group_norms, layout, linear, rounding, vocabulary
+from qnnconv.passes.optimize.tokens import fold_tokens
+from qnnconv.passes.plan import Plan
+from qnnconv.samples.samples import Samples
+
+
+def optimize(graph: Graph, plan: Plan, samples: Samples) -> None:
+    integer = not plan.stays_float(graph)
+    tidy = Rules(movement.merges, movement.rules, algebra.rules, affine.rules, qdq.rules)
+    channels_last = Rules(movement.merges, layout.rules)
+    rewrite(graph, Rules(tidy, linear.rules, group_norms.rules))
+    rewrite(graph, channels_last, once=True)
+    rewrite(graph, Rules(tidy, linear.splits))
+    if plan.choices.split_heads:
+        rewrite(graph, attention.rules, once=True)
+        rewrite(graph, channels_last, once=True)
+    rewrite(graph, rounding.corrections, once=True)
+    rewrite(graph, Rules(tidy, convolutions.rules))
+    fold_tokens(graph, plan.choices, integer)
+    vocabulary.split_wide_products(graph, plan.choices)
+    rewrite(graph, Rules(tidy, vocabulary.rules))
+    rewrite(graph, Rules(movement.merges, movement.finishing))
+    rewrite(graph, rounding.rules, once=True)

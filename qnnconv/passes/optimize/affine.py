@@ -1,0 +1,169 @@
+"""Folding constant scales, offsets and padding into the weights beside them."""
+
+import numpy as np
+
+from qnnconv.graph import Tensor
+from qnnconv.graph import functions as fn
+from qnnconv.graph.rewrite import Rules, either_order
+
+CONVS = ("Conv2d", "Conv3d", "TransposeConv2d")
+WEIGHTED = (*CONVS, "LayerNorm", "RmsNorm", "GroupNorm")  # their inputs are x, a factor and a bias, with channels last
+# Beyond this a folded factor could push weights out of fp16's normal range, or an offset could swamp its partner.
+MODERATE = 2.0**10
+MAX_WEIGHTS_DEPTH = 10  # ops between a scalar and the weights that take it
+
+rules = Rules()
+
+
+@rules("Mul", "Add")
+def merge_constants(y: Tensor) -> Tensor | None:
+    """Leaves at most one Mul and then one Add."""
+    match y:
+        case Tensor(outer, [Tensor("Mul" | "Add" as inner, [x, a]) as step, b]) if _mergeable(step, a, b):
+            if outer == inner and _is_moderate(merged := y.with_inputs(a, b), outer):
+                return y.with_inputs(x, merged)
+            if (inner, outer) == ("Add", "Mul") and _is_moderate(b) and _is_moderate(a * b, "Add"):
+                return x * b + a * b
+    return None
+
+
+@rules("Mul", "Add")
+def fold_into_producer(y: Tensor) -> Tensor | None:
+    layer, constant = y.inputs
+    if not (_has_weights(layer) and layer.has_one_reader and _is_per_channel(constant, layer)):
+        return None
+    x, w, bias = layer.inputs
+    vector = constant.reshape((constant.size,))
+    if y.op == "Add":
+        return layer.with_inputs(x, w, bias + vector)
+    return layer.with_inputs(x, w * vector, bias * vector) if _is_moderate(vector) else None
+
+
+@rules("Mul")
+def fold_scalar_upstream(y: Tensor) -> Tensor | None:
+    x, factor = y.inputs
+    if not y.is_float or factor.scalar is None or x.shape != y.shape or not _is_moderate(factor):
+        return None
+    if (scaled := _scaled_for_free(x, factor.scalar, MAX_WEIGHTS_DEPTH)) is not None:
+        return scaled
+    # At least keep it from coming between attention's product and its Softmax, which the HTP then cannot fuse.
+    if x.op == "MatMul" and x.has_one_reader and x.inputs[0].size <= x.size and abs(factor.scalar) < 1:
+        return x.with_inputs(x.inputs[0] * factor.scalar, x.inputs[1])
+    return None
+
+
+@rules("Conv2d", "Conv3d")
+def fold_into_consumer(conv: Tensor) -> Tensor | None:
+    step, w, bias = conv.inputs
+    if step.op not in ("Mul", "Add") or not all(_can_take(reader, step) for reader in step.readers):
+        return None
+    x, constant = step.inputs
+    if not (x.shape == step.shape and _is_per_channel(constant, x) and _is_moderate(constant, step.op)):
+        return None
+    weighted = w * by_filter(constant, conv)
+    if step.op == "Mul":
+        return conv.with_inputs(x, weighted, bias)
+    if np.any(pads := conv.params["pad_amount"]):  # padding with minus the offset still adds nothing, and is free
+        x = fn.pad(x, ((0, 0), *pads, (0, 0)), -constant.value.item())
+    return conv.with_inputs(
+        x, w, bias + fn.reduce("ReduceSum", weighted, range(w.rank - 1), keep=False), pad_amount=((0, 0),) * len(pads)
+    )
+
+
+@rules("Pad")
+def scale_after_padding(padded: Tensor) -> Tensor | None:
+    """Brings a factor next to the convolution that can take it."""
+    match padded.inputs[0]:
+        case Tensor("Mul", [x, factor]) as product if product.has_one_reader and factor.scalar and x.is_float:
+            fill = padded.params["pad_constant_value"] / factor.scalar
+            if abs(fill) <= MODERATE and all(_can_take(reader, product) for reader in padded.readers):
+                return padded.with_inputs(x, pad_constant_value=fill) * factor.scalar
+    return None
+
+
+@rules("Add")
+def factor_out_gate(y: Tensor) -> Tensor | None:
+    """x + x * gate is x * (gate + 1): one pass over x rather than two."""
+    for x, product in either_order(y):
+        if product.op == "Mul" and product.has_one_reader and x in product.inputs and y.is_float:
+            gate = product.inputs[product.inputs[0] is x]
+            if 4 * gate.size <= x.size and gate.op in ("Clip", "Sigmoid"):  # near 1, so the sum loses nothing
+                return x * (gate + 1)
+    return None
+
+
+@rules("Conv2d")
+def fold_padding(conv: Tensor) -> Tensor | None:
+    padded, w, bias = conv.inputs
+    if padded.op != "Pad" or padded.params.get("pad_constant_value") != 0:
+        return None
+    batch, *spatial, channels = padded.params["pad_amount"]
+    totals = tuple((a + c, b + d) for (a, b), (c, d) in zip(spatial, conv.params["pad_amount"]))
+    if any(batch + channels) or any(max(pads) >= taps for pads, taps in zip(totals, w.shape)):
+        return None
+    return conv.with_inputs(padded.inputs[0], w, bias, pad_amount=totals)
+
+
+def _mergeable(step: Tensor, a: Tensor, b: Tensor) -> bool:
+    small = a.is_constant and b.is_constant and max(a.size, b.size) <= max(step.shape, default=1)
+    return step.is_float and step.has_one_reader and small and (a.shape == b.shape or 1 in (a.size, b.size))
+
+
+def _is_moderate(constant: Tensor, op: str = "Mul") -> bool:
+    largest = np.abs(constant.value).max()
+    return bool(largest <= MODERATE and (op == "Add" or largest >= 1 / MODERATE))
+
+
+def _has_weights(layer: Tensor) -> bool:
+    return layer.op in WEIGHTED and layer.inputs[1].is_constant and layer.inputs[2].is_constant
+
+
+def _is_per_channel(constant: Tensor, x: Tensor) -> bool:
+    return (
+        constant.is_constant
+        and x.is_float
+        and constant.size == constant.shape[-1]
+        and constant.size in (1, x.shape[-1])
+    )
+
+
+def _can_take(conv: Tensor, step: Tensor) -> bool:
+    if conv.op not in ("Conv2d", "Conv3d") or not _has_weights(conv):
+        return False
+    return (
+        step.op == "Mul" or (step.inputs[1].size == 1 and conv.op == "Conv2d") or not np.any(conv.params["pad_amount"])
+    )
+
+
+def by_filter(per_input: Tensor, conv: Tensor) -> Tensor:
+    """A value for each input channel, arranged to broadcast against the weights."""
+    group, (inputs, outputs) = conv.params["group"], conv.inputs[1].shape[-2:]
+    if per_input.size == 1 or group == 1:
+        return per_input.reshape((per_input.size, 1))
+    grouped = per_input.reshape((group, inputs, 1)).transpose((1, 0, 2))
+    return fn.tile(grouped, (1, 1, outputs // group)).reshape((inputs, outputs))
+
+
+def _scaled_for_free(x: Tensor, factor: float, reach: int) -> Tensor | None:
+    """`x * factor` with no op added, by scaling weights further up."""
+    if x.is_constant:
+        return x * factor if not x.scalar or _is_moderate(x * factor) else None
+    if not x.has_one_reader or not reach:
+        return None
+    if _has_weights(x):
+        return x.with_inputs(x.inputs[0], x.inputs[1] * factor, x.inputs[2] * factor)
+    if x.op == "FakeQuantize" and factor > 0 and (scaled := _scaled_for_free(x.inputs[0], factor, reach)) is not None:
+        return x.with_inputs(scaled, encoding=x.params["encoding"].scaled(factor))
+    if x.op in ("Add", "Sub", "Concat"):
+        parts = [scaled for part in x.inputs if (scaled := _scaled_for_free(part, factor, reach - 1)) is not None]
+        return x.with_inputs(*parts) if len(parts) == len(x.inputs) else None
+    commutes = x.op in ("Reshape", "Transpose", "Slice", "Tile", "Neg") or (
+        x.op in ("Relu", "PoolMax2d") and factor > 0
+    )
+    for at in range(2) if x.op in ("Mul", "MatMul") else [0] if commutes else []:
+        if (
+            x.inputs.count(x.inputs[at]) == 1
+            and (scaled := _scaled_for_free(x.inputs[at], factor, reach - 1)) is not None
+        ):
+            return x.with_inputs(*x.inputs[:at], scaled, *x.inputs[at + 1 :])
+    return None

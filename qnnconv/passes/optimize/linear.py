@@ -1,0 +1,36 @@
+"""Products with constant matrices as 1×1 convolutions, which the HTP runs fastest and fuses activations into."""
+
+from qnnconv.graph import Tensor
+from qnnconv.graph import functions as fn
+from qnnconv.graph.rewrite import Rules
+from qnnconv.passes.canonicalize.movement import spans
+
+rules = Rules()
+splits = Rules()
+
+
+@rules("MatMul")
+def linear_as_conv(product: Tensor) -> Tensor | None:
+    x, w = product.inputs
+    if not (product.is_float and w.is_constant and w.size == w.shape[-1] * w.shape[-2]):
+        return None
+    w = w.reshape((1, 1, *w.shape[-2:]))
+    w = w.transpose((0, 1, 3, 2)) if product.params.get("transpose_in1") else w
+    is_image = x.rank == 4 and min(x.shape[1:3]) > 1
+    return fn.conv(x if is_image else x.reshape((1, 1, -1, x.shape[-1])), w).reshape(product.shape)
+
+
+@splits("Slice")
+def split_merged_projection(piece: Tensor) -> Tensor | None:
+    """Each part of a projection that is only read in parts gets weights of its own, which scales can fold into."""
+    conv = piece.inputs[0]
+    if conv.op != "Conv2d" or conv.params["group"] != 1 or not conv.inputs[1].is_constant:
+        return None
+    parts = list(conv.readers)
+    if any(part.op != "Slice" or part.shape[:3] != conv.shape[:3] for part in parts):
+        return None
+    if sum(part.shape[3] for part in parts) > conv.shape[3] or spans(piece)[:3] != [range(n) for n in conv.shape[:3]]:
+        return None
+    x, w, bias = conv.inputs
+    channels = spans(piece)[3]
+    return conv.with_inputs(x, fn.sliced(w, [*map(range, w.shape[:3]), channels]), fn.sliced(bias, [channels]))

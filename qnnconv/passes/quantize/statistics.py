@@ -1,0 +1,107 @@
+"""What calibration learns of each tensor, and the ranges that are chosen from it."""
+
+import math
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from qnnconv.graph import Array, Graph, Tensor
+from qnnconv.graph.interpret import trace
+
+BINS = 4096
+MAX_COUNTED = 2**17  # values of one sample that go into a histogram
+PERCENTILE = 99.99
+# For values that calibration did not see; with 16 bits it costs next to nothing. A mask's 1 still has a code.
+HEADROOM = 5 / 3
+UNSEEN_BY_SOFTMAX = 14.0  # a score this far below the best of its row weighs under a millionth
+
+Range = tuple[float, float]
+
+
+class Statistics:
+    """Its size does not depend on the number of samples."""
+
+    def __init__(self) -> None:
+        self.low = self.high = 0.0
+        self.least_row_top = math.inf  # of a Softmax's input
+        self.samples = 0
+        self.channel_sums: Array | float = 0.0  # of each sample's means, for a convolution's input
+        self.channel_peaks: Array | float = 0.0
+        self._reach, self._counts = 0.0, np.zeros(BINS, np.int64)  # a histogram from -reach to reach
+
+    def add(self, tensor: Tensor, value: Array) -> None:
+        low, high = float(value.min()), float(value.max())
+        if not math.isfinite(low + high):
+            value = np.nan_to_num(value, posinf=1e30, neginf=-1e30)
+            low, high = float(value.min()), float(value.max())
+        self.low, self.high, self.samples = min(self.low, low), max(self.high, high), self.samples + 1
+        self._count(value.ravel()[:: value.size // MAX_COUNTED | 1])
+        readers = {reader.op for reader in tensor.readers}
+        if "Softmax" in readers:
+            self.least_row_top = min(self.least_row_top, float(value.max(-1).min()))
+        if "Conv2d" in readers:
+            rows = value.reshape(-1, value.shape[-1])
+            self.channel_sums = self.channel_sums + rows.mean(0)
+            self.channel_peaks = np.maximum(self.channel_peaks, np.abs(rows).max(0))
+
+    def range(self, bits: int, method: str) -> Range:
+        if method == "minmax" or bits > 8 or not self._reach:
+            room = HEADROOM if bits > 8 else 1
+            return self.low * room, self.high * room
+        centres = (np.arange(BINS) + 0.5 - BINS / 2) * (2 * self._reach / BINS)
+        if method == "percentile":
+            shares = np.cumsum(self._counts) / self._counts.sum()
+            low, high = centres[np.searchsorted(shares, [1 - PERCENTILE / 100, PERCENTILE / 100])]
+            return max(min(low, 0), self.low), min(max(high, 0), self.high)
+        seen = self._counts > 0
+        values, weights = centres[seen], self._counts[seen] / self._counts.sum()
+        shrinks = np.linspace(1, 0.2, 33)[:, None]
+        lows, highs = self.low * shrinks, self.high * shrinks
+        below, above = np.maximum(lows - values, 0) ** 2 @ weights, np.maximum(values - highs, 0) ** 2 @ weights
+        errors = below[:, None] + above + ((highs.T - lows) / 255) ** 2 / 12
+        best_low, best_high = np.unravel_index(errors.argmin(), errors.shape)
+        return float(lows[best_low, 0]), float(highs[best_high, 0])
+
+    def _count(self, values: Array) -> None:
+        if not (largest := max(-self.low, self.high)):
+            return
+        self._reach = self._reach or largest
+        while self._reach < largest:
+            self._reach, self._counts = 2 * self._reach, np.pad(self._counts.reshape(-1, 2).sum(1), BINS // 4)
+        places = (values * np.float64(BINS / 2 / self._reach) + BINS / 2).astype(np.intp).clip(0, BINS - 1)
+        self._counts += np.bincount(places, minlength=BINS)
+
+
+def observe(graph: Graph, samples: Iterable[Mapping[str, Array]]) -> dict[Tensor, Statistics]:
+    """Run the float graph on each sample."""
+    found: dict[Tensor, Statistics] = {}
+    for sample in samples:
+        for tensor, value in trace(graph, sample):
+            if tensor.is_float:
+                found.setdefault(tensor, Statistics()).add(tensor, value)
+    return found
+
+
+def softmax_ranges(graph: Graph, seen: Mapping[Tensor, Statistics]) -> dict[Tensor, Range]:
+    """For scores and masks. Values that a Softmax cannot tell from minus infinity must not take up their codes."""
+    lows: dict[Tensor, float] = {}
+
+    def limit(x: Tensor, low: float) -> None:
+        if x in seen and low < lows.get(x, math.inf):
+            lows[x] = low
+            if x.op in ("Reshape", "Transpose", "Slice", "Tile"):
+                limit(x.inputs[0], low)
+            elif x.op == "Add":
+                for term, other in (x.inputs, x.inputs[::-1]):
+                    top = seen[other].high if other in seen else float(other.value.max())
+                    limit(term, low - max(top, 0) * HEADROOM)
+
+    for softmax in graph.order():
+        if softmax.op == "Softmax" and (scores := softmax.inputs[0]) in seen:
+            limit(
+                scores,
+                min(seen[scores].least_row_top * HEADROOM, 0) - UNSEEN_BY_SOFTMAX / softmax.params.get("beta", 1),
+            )
+    # A tensor that something else reads too needs its whole range.
+    private = [x for x in lows if all(reader in lows or reader.op == "Softmax" for reader in x.readers)]
+    return {x: (max(lows[x], seen[x].low * HEADROOM), seen[x].high * HEADROOM) for x in private}

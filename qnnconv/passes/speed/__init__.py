@@ -1,1 +1,0 @@
-"""Choosing the forms and layouts that the HTP runs fastest."""

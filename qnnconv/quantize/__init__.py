@@ -1,1 +1,0 @@
-"""Quantizing a float model."""

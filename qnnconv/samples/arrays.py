@@ -1,0 +1,70 @@
+"""Named arrays that users give and get: .npz files, and fitting them to a model's inputs."""
+
+import math
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import IO, NamedTuple
+
+import numpy as np
+
+from qnnconv.errors import QnnconvError
+from qnnconv.graph import Array, DType, Shape
+
+Sample = dict[str, Array]  # a value for each input, or for each output
+Arrays = Mapping[str, Array] | str | os.PathLike[str]
+
+
+class Port(NamedTuple):
+    """An input or output. If it is quantized, real = (code + offset) * scale."""
+
+    name: str
+    shape: Shape
+    dtype: DType
+    scale: float | None = None
+    offset: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.name!r} {self.dtype}{list(self.shape)}"
+
+
+def read_arrays(source: Arrays) -> dict[str, Array]:
+    if isinstance(source, Mapping):
+        return {name: np.asarray(array) for name, array in source.items()}
+    try:
+        with Path(source).open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            return {name: np.asarray(array) for name, array in archive.items()}
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        cure = "Write it with numpy.savez(file, NAME=array)"
+        raise QnnconvError(f"{source} is not an .npz file of plain arrays ({error}). {cure}") from None
+
+
+def write_arrays(file: IO[bytes], arrays: Mapping[str, Array]) -> None:
+    # Not numpy.savez, which takes the names "file" and "allow_pickle" for its own arguments.
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
+
+
+def fit_inputs(ports: Sequence[Port], given: Mapping[str, Array]) -> dict[str, Array]:
+    """The arrays in the ports' order, shapes and types. Raises, showing both sides, if that would change them."""
+    if {port.name for port in ports} != set(given):
+        have = ", ".join(str(Port(name, array.shape, array.dtype)) for name, array in given.items())
+        raise QnnconvError(f"the inputs needed are {', '.join(map(str, ports))}, but those given are {have or 'none'}")
+    return {port.name: _fit(port, given[port.name]) for port in ports}
+
+
+def _fit(port: Port, array: Array) -> Array:
+    reshaped_at_edge = not 1 <= array.ndim <= 5 and array.size == math.prod(port.shape)
+    same_kind = array.dtype.kind == port.dtype.kind or {array.dtype.kind, port.dtype.kind} == {"i", "u"}
+    if not same_kind or not (array.shape == port.shape or reshaped_at_edge):
+        raise QnnconvError(f"the input needed is {port}, but the one given is {array.dtype}{list(array.shape)}")
+    if port.dtype.kind in "iu" and array.size:
+        limits = np.iinfo(port.dtype if port.dtype.itemsize <= 4 else np.int32)
+        if array.min() < limits.min or array.max() > limits.max:
+            found = f"{array.min()} to {array.max()}"
+            raise QnnconvError(f"input {port} holds {found}, but the HTP takes only {limits.min} to {limits.max}")
+    return array.astype(port.dtype, copy=False).reshape(port.shape)

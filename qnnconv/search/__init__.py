@@ -1,0 +1,1 @@
+"""Searches over plans: tuning and automatic precision."""

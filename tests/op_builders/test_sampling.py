@@ -1,0 +1,56 @@
+import functools
+import itertools
+
+import numpy as np
+import pytest
+from support import nodes, normal
+from support.nodes import Fixed, Node
+
+PADDINGS = ("zeros", "border", "reflection")
+# Positions are rounded to 1/1024 of a pixel, and the images are noise.
+check_nodes = functools.partial(nodes.check_nodes, exactness=3e-3)
+
+
+def in_fp16(values):
+    """Positions that reach the chip unrounded."""
+    return np.float32(np.float16(values))
+
+
+@pytest.mark.parametrize("mode", ["linear", "nearest", "cubic"])
+def test_grid_sample_keeps_fractions_of_a_pixel_in_a_wide_image(mode):
+    image, grid = normal(2, 3, 7, 1500), in_fp16(normal(2, 6, 5, 2, scale=1.2))
+    modes = itertools.product(PADDINGS, (0, 1))
+    check_nodes(*(Node("GridSample", image, grid, mode=mode, padding_mode=p, align_corners=a) for p, a in modes))
+
+
+def test_volumes_constant_grids_and_affine_grids():
+    check_nodes(
+        *(Node("GridSample", normal(2, 3, 4, 5, 6), normal(2, 3, 2, 4, 3), padding_mode=p) for p in PADDINGS),
+        Node("GridSample", normal(1, 2, 9, 1500), Fixed(in_fp16(normal(1, 8, 8, 2)))),
+        Node("AffineGrid", normal(2, 2, 3), Fixed(np.array([2, 1, 5, 7]))),
+        Node("AffineGrid", normal(2, 3, 4), Fixed(np.array([2, 1, 3, 4, 5])), align_corners=1),
+    )
+
+
+def test_regions():
+    x, images = normal(2, 5, 20, 300), np.array([1, 0, 1, 0, 1])
+    boxes = in_fp16([[3, 4, 190, 30], [-60, -50, 700, 90], [500.5, 8, 560, 9], [9, 9, 9, 9], [20.3, 7.1, 37.7, 33.2]])
+    size = {"output_height": 3, "output_width": 4}
+    rois = np.concatenate([np.float32(images)[:, None], boxes], 1)
+    check_nodes(
+        Node("RoiAlign", x, boxes, images, spatial_scale=0.5, **size),
+        Node("RoiAlign", x, boxes, images, spatial_scale=0.3, sampling_ratio=2, **size),
+        Node("RoiAlign", x, boxes, images, coordinate_transformation_mode="output_half_pixel", **size),
+        Node("RoiAlign", x, boxes, images, spatial_scale=0.5, sampling_ratio=2, mode="max", **size),
+        Node("MaxRoiPool", x, rois, pooled_shape=[2, 4], spatial_scale=0.5),
+    )
+
+
+def test_deformable_convolution():
+    x, w = normal(2, 4, 7, 9), Fixed(normal(6, 2, 3, 2))
+    grouped = {"group": 2, "offset_group": 2, "strides": [2, 1], "dilations": [1, 2], "pads": [1, 0, 1, 1]}
+    check_nodes(
+        Node("DeformConv", x, w, normal(2, 24, 4, 8, scale=2), Fixed(normal(6)), normal(2, 12, 4, 8), **grouped),
+        Node("DeformConv", normal(1, 2, 3, 1200), w, normal(1, 12, 1, 1199)),
+        opset=22,
+    )

@@ -1,0 +1,106 @@
+import numpy as np
+from support import assert_close, check_on_htp, htp_values, make_model, normal, op_counts, rewritten
+from support.nodes import Fixed, Node, check_nodes
+
+from qnnconv.passes.canonicalize import canonicalize
+from qnnconv.passes.optimize import optimize
+
+GAIN, BIAS = Fixed(normal(12, seed=1)), Fixed(normal(12, seed=2))
+
+
+def contrib(op, *inputs, **attributes):
+    return Node(f"com.microsoft.{op}", *inputs, **attributes)
+
+
+def test_norms_of_values_whose_squares_overflow_fp16():
+    image, tokens = normal(2, 12, 9, 7, scale=900) + 300, normal(2, 5, 12, scale=900)
+    check_nodes(
+        Node("LayerNormalization", tokens, GAIN, BIAS, outputs=3),
+        Node("LayerNormalization", image, normal(9, 7), axis=2, outputs=[True, False, True]),
+        Node("RMSNormalization", tokens, GAIN),
+        Node("InstanceNormalization", image, GAIN, BIAS),
+        Node("InstanceNormalization", image[:, :, 0], GAIN.value, BIAS.value),
+        Node("GroupNormalization", image, GAIN, BIAS, num_groups=3),
+        Node("MeanVarianceNormalization", image),
+        Node("LpNormalization", image, axis=1),
+        Node("LpNormalization", image * 10, p=1),
+        Node("LRN", image, size=5),
+        opset=23,
+    )
+
+
+def test_norms_of_zeros_and_of_tiny_values():
+    rows = normal(3, 12) * np.float32([[0], [1e-3], [1]])
+    check_nodes(
+        Node("LpNormalization", rows),
+        Node("LpNormalization", rows, p=1),
+        Node("LayerNormalization", rows, GAIN, outputs=3),
+        Node("SimplifiedLayerNormalization", rows, GAIN, epsilon=1e-6),
+    )
+
+
+def test_fused_norms():
+    x, skip, ids = normal(2, 5, 12), normal(2, 5, 12, seed=1), np.int32([[3, 1, 4], [1, 5, 9]])
+    tables = [Fixed(normal(rows, 12)) for rows in (10, 8, 2)]
+    mask, with_sum = np.int32([[1, 1, 0], [1, 1, 1]]), [True, False, False, True]
+    check_nodes(
+        contrib("SkipLayerNormalization", x, skip, GAIN, BIAS, GAIN, outputs=with_sum),
+        contrib("SkipLayerNormalization", x, skip[0], GAIN, outputs=4),
+        contrib("SkipSimplifiedLayerNormalization", x, skip, GAIN, BIAS, outputs=4),
+        contrib("EmbedLayerNormalization", ids, ids % 2, *tables, GAIN, BIAS, mask, outputs=3),
+        contrib("EmbedLayerNormalization", ids, None, *tables[:2], None, GAIN, BIAS, None, ids % 7, outputs=2),
+        contrib("GatedRMSNorm", normal(2, 5, 24), GAIN, normal(2, 5, 24, seed=1)),
+    )
+
+
+def test_fused_products_and_activations():
+    x, image, w = normal(2, 5, 12), normal(1, 4, 6, 7), Fixed(normal(12, 4, 3, 3, scale=0.3))
+    check_nodes(
+        *(contrib(op, x) for op in ("Gelu", "FastGelu", "QuickGelu")),
+        *(contrib(op, x, BIAS) for op in ("BiasGelu", "FastGelu")),
+        contrib("FusedConv", image, w, BIAS, activation="Clip", activation_params=[0.0, 1.5], pads=[1] * 4),
+        contrib("FusedConv", image, w, BIAS, normal(1, 12, 4, 5), activation="LeakyRelu", activation_params=[0.2]),
+        contrib("FusedGemm", x[0], Fixed(normal(12, 12)), BIAS, activation="HardSigmoid", activation_alpha=0.3,
+                activation_beta=0.4, transB=1),
+        contrib("FusedMatMul", x, x, transB=1, alpha=0.5),
+        contrib("FusedMatMul", normal(4, 2, 5), normal(4, 2, 3), transA=1, transBatchA=1, transBatchB=1),
+    )  # fmt: skip
+
+
+def test_channels_last_fusions_equal_their_standard_spelling():
+    """ONNX Runtime has these for GPUs only."""
+    feeds = {"x": normal(1, 6, 7, 12), "skip": normal(1, 12)}
+    model = make_model(
+        """
+        n, s = com.microsoft.SkipGroupNorm <groups=3, activation=1> (x, gain, bias, skip, bias)
+        c = com.microsoft.NhwcConv <pads=[1, 1, 1, 1]> (n, w)
+        a = com.microsoft.BiasAdd(c, bias, s)
+        y = com.microsoft.BiasSplitGelu(a, gain)
+        """,
+        feeds, gain=GAIN.value, bias=BIAS.value, w=(w := normal(12, 3, 3, 12, scale=0.1)),
+    )  # fmt: skip
+    s = feeds["x"] + feeds["skip"] + BIAS.value
+    groups = s.reshape(-1, 3, 4)
+    n = ((groups - groups.mean((0, 2), keepdims=True)) / groups.std((0, 2), keepdims=True)).reshape(s.shape)
+    n = n * GAIN.value + BIAS.value
+    padded = np.pad(n / (1 + np.exp(-n)), ((0, 0), (1, 1), (1, 1), (0, 0)))
+    c = np.einsum("nhwcij,oijc->nhwo", np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (1, 2)), w)
+    value, gate = np.split(c + BIAS.value + s + GAIN.value, 2, -1)
+    expected = value * gate * 0.5 * (1 + np.tanh(0.7978846 * (gate + 0.044715 * gate**3)))
+    assert_close(htp_values(model, feeds), {"y": expected})
+
+
+def test_pytorchs_group_norm_becomes_one_op():
+    nodes = """
+        c = Conv(x, w) g = Reshape(c, groups) n = InstanceNormalization(g, ones, zeros)
+        s = Shape(c) r = Reshape(n, s) m = Mul(r, gain) a = Add(m, gain) y = Conv(a, w)
+    """
+    constants = {"w": normal(12, 12, 1, 1), "groups": [0, 3, -1], "ones": [1.0] * 3, "zeros": [0.0] * 3}
+    graph = rewritten([canonicalize, optimize], nodes, {"x": normal(1, 12, 8, 8)}, gain=normal(12, 1, 1), **constants)
+    assert op_counts(graph) == {"Transpose": 2, "Conv2d": 2, "GroupNorm": 1}
+
+
+def test_rms_norm_over_heads_and_with_a_bias():
+    """The HTP's own op leaves rows unwritten at these heights, and drops a bias."""
+    nodes = "n = RMSNormalization(x, gain) y = Add(n, gain) z = RMSNormalization(w, gain)"
+    check_on_htp(nodes, {"x": normal(1, 9, 7, 64), "w": normal(1, 16, 16, 64)}, "y z", 23, gain=normal(64))
