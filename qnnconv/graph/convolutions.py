@@ -1,4 +1,4 @@
-"""Transposed convolutions in terms of plain ones, for builders and rewrites."""
+"""What builders and passes share about convolutions, chiefly transposed ones in terms of plain ones."""
 
 import math
 from collections.abc import Sequence
@@ -6,6 +6,11 @@ from collections.abc import Sequence
 from qnnconv.graph import functions as fn
 from qnnconv.graph.ops.definition import resized
 from qnnconv.graph.tensor import Tensor
+
+
+def is_depthwise(conv: Tensor) -> bool:
+    """Whether it is a Conv2d with a group for each input channel. That includes any Conv2d over a single channel."""
+    return conv.op == "Conv2d" and conv.params["group"] == conv.inputs[0].shape[-1]
 
 
 def dilated(filters: Tensor, dilation: Sequence[int]) -> Tensor:

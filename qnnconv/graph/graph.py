@@ -157,11 +157,11 @@ class Graph:
 
     def current(self, tensor: Tensor) -> Tensor:
         """What stands for `tensor` now. If rewrites dropped it, it is rebuilt from what remains."""
-        tensor = _latest(tensor)
+        tensor = latest(tensor)
         stack = [tensor]
         while stack:
             if (dropped := stack.pop()).detached:
-                dropped.inputs = tuple(map(_latest, dropped.inputs))
+                dropped.inputs = tuple(map(latest, dropped.inputs))
                 self._attach(dropped)
                 stack.extend(dropped.inputs)
         return tensor
@@ -181,7 +181,7 @@ class Graph:
         }
         other.rounding, other.stages_done, other.disabled_rules = self.rounding, self.stages_done, self.disabled_rules
         other.inputs, other.outputs = [mapping[x] for x in self.inputs], [mapping[y] for y in self.outputs]
-        other.named = {name: mapping[_latest(x)] for name, x in self.named.items() if _latest(x) in mapping}
+        other.named = {name: mapping[latest(x)] for name, x in self.named.items() if latest(x) in mapping}
         other.rewrites, other.notes, other.fresh = self.rewrites.copy(), self.notes.copy(), []
         return other, mapping
 
@@ -243,7 +243,8 @@ def _key(op: str, inputs: tuple[Tensor, ...], params: dict[str, Any]) -> tuple[A
     return (op, inputs, *sorted(params.items()))
 
 
-def _latest(tensor: Tensor) -> Tensor:
+def latest(tensor: Tensor) -> Tensor:
+    """What rewrites have put in a tensor's place, or the tensor itself. Unlike `Graph.current` it changes nothing."""
     while tensor.successor is not None:
         tensor = tensor.successor
     return tensor
