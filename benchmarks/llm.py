@@ -1,4 +1,4 @@
-"""The figures in docs/llm.md. Options that are not listed here go to `qnnconv llm`.
+"""The figures in docs/guides/llm.md. Options that are not listed here go to `qnnconv llm`.
 
     python benchmarks/llm.py agreement EXPORT --context 96 --chunk 16 [--precision w8a16]
     python benchmarks/llm.py speed EXPORT --soc SA8255 --precision w8a16 --no-emulator

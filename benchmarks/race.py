@@ -1,7 +1,7 @@
 """Race qnnconv against the peer: estimated cycles and SNR, and the time and memory of converting.
 
     python models/recipes.py CASES
-    python benchmarks/race.py CASES [NAME...] [--repeat N] [--chart docs/performance.svg]
+    python benchmarks/race.py CASES [NAME...] [--repeat N] [--chart docs/reference/performance.svg]
 
 The peer gets the optimisation level that gives it the fewest cycles; its SNR is that of its default level. Both
 are kept in each case's folder. Time and memory are the best of N turns, so use an idle machine.

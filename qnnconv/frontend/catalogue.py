@@ -1,4 +1,4 @@
-"""The list of ops that users see. `python -m qnnconv.frontend.catalogue > docs/ops.md` writes its page."""
+"""The list of ops that users see. `python -m qnnconv.frontend.catalogue > docs/reference/ops.md` writes its page."""
 
 from collections import defaultdict
 
@@ -12,11 +12,11 @@ EXPANDED = "Expanded as ONNX defines it, with the limits of the ops in that."
 _PAGE = """\
 # Ops
 
-<!-- Generated: python -m qnnconv.frontend.catalogue > docs/ops.md -->
+<!-- Generated: python -m qnnconv.frontend.catalogue > docs/reference/ops.md -->
 
 Opsets {oldest} to {newest} are read. `qnnconv ops` prints this list with the ops of any
-[builders that you install](writing-a-builder.md), and `qnnconv check model.onnx` lists every node of a model that
-cannot be converted.
+[builders that you install](../guides/writing-a-builder.md), and `qnnconv check model.onnx` lists every node of a
+model that cannot be converted.
 
 "Constant" means known when converting: an initializer, an input fixed with `--constant`, or anything computed from
 those and from shapes. A model's own functions are expanded. A standard op that is not listed is still taken when all
@@ -30,7 +30,7 @@ its inputs are constant, unless it is random.
 
 ## Left to the CPU
 
-[`--cpu-fallback`](cpu-fallback.md) runs these in ONNX Runtime, beside the rest of the model on the HTP.
+[`--cpu-fallback`](../guides/cpu-fallback.md) runs these in ONNX Runtime, beside the rest of the model on the HTP.
 
 | Ops | Why |
 |---|---|

@@ -18,7 +18,8 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 
 def block(language):
-    return re.search(f"```{language}\n(.*?)```", (DOCS / "writing-a-builder.md").read_text("utf-8"), re.S)[1]
+    page = (DOCS / "guides/writing-a-builder.md").read_text("utf-8")
+    return re.search(f"```{language}\n(.*?)```", page, re.S)[1]
 
 
 @pytest.fixture
@@ -57,4 +58,5 @@ def test_a_package_that_does_not_load_is_named(tmp_path, command):
 
 @pytest.mark.skipif(onnx.defs.onnx_opset_version() != NEWEST_OPSET, reason="another onnx defines other functions")
 def test_the_page_of_ops_is_current():
-    assert (DOCS / "ops.md").read_text("utf-8") == ops_page(), "python -m qnnconv.frontend.catalogue > docs/ops.md"
+    page = (DOCS / "reference/ops.md").read_text("utf-8")
+    assert page == ops_page(), "python -m qnnconv.frontend.catalogue > docs/reference/ops.md"

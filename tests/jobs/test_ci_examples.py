@@ -1,4 +1,4 @@
-"""The manifest and the CI jobs in docs/ci.md."""
+"""The manifest and the CI jobs in docs/guides/ci.md."""
 
 import os
 import re
@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def blocks(language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs/ci.md").read_text(encoding="utf-8"), re.DOTALL)
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs/guides/ci.md").read_text(encoding="utf-8"), re.DOTALL)
 
 
 def test_the_manifest_passes(tmp_path):

@@ -113,7 +113,7 @@ def test_the_commands_stream_what_the_class_does(exports, tmp_path):
 def test_the_manuals_examples_run(exports, tmp_path):
     """On a tiny model in the place of the one that they export, and with the context that it has."""
     shutil.copytree(exports / "llama-optimum", tmp_path / "smollm2")
-    page = (Path(__file__).parents[2] / "docs/llm.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/guides/llm.md").read_text("utf-8")
     page = re.sub(r"optimum-cli .*", "", page).replace("1024", "32")
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     for language, runner in (("sh", ["bash", "-ec"]), ("python", [sys.executable, "-c"])):

@@ -187,7 +187,7 @@ def test_constants_and_cuts_apply_to_the_whole_model(tmp_path, run):
 
 
 def test_the_manual_s_examples_run(tmp_path):
-    page = (Path(__file__).parents[2] / "docs" / "cpu-fallback.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/guides/cpu-fallback.md").read_text("utf-8")
     model = make_model("a = Relu(x)  b = Softmax(a)  y = Neg(b)", {"x": X})
     model.graph.node[2].name = "/head/Neg"
     onnx.save(model, tmp_path / "model.onnx")
