@@ -4,6 +4,7 @@ import math
 
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
+from qnnconv.graph.attention import attention_before
 from qnnconv.graph.ops import OPS, Kind
 from qnnconv.graph.rewrite import Rules
 from qnnconv.passes.canonicalize.movement import transposed
@@ -11,7 +12,6 @@ from qnnconv.passes.optimize.layout import kept_axes, slice_before_reshape
 
 MAX_HEADS = 64
 MIN_QUERIES = 16
-MAX_CHAIN = 6  # elementwise ops between a product and the Softmax
 MAX_CUT_DEPTH = 16  # ops between a product and the projection that feeds it
 
 rules = Rules()
@@ -19,10 +19,8 @@ rules = Rules()
 
 @rules("MatMul")
 def split_heads(mixed: Tensor) -> Tensor | None:
-    weights, values = mixed.inputs
-    softmax = _upstream(weights, "Softmax")
-    scores = None if softmax is None else _upstream(softmax.inputs[0], "MatMul")
-    if scores is None or scores.size != weights.size or values.rank != mixed.rank or mixed.rank < 3:
+    """MatMul(Softmax(q @ k), v) over all heads -> Concat of the same for each head."""
+    if mixed.rank < 3 or mixed.inputs[1].rank != mixed.rank or attention_before(mixed) is None:
         return None
     *leading, queries, depth = mixed.shape
     count = math.prod(leading)
@@ -31,15 +29,6 @@ def split_heads(mixed: Tensor) -> Tensor | None:
     axis, cutter = leading.index(count), HeadCutter()
     heads = [cutter.cut(mixed, axis, head, MAX_CUT_DEPTH).reshape((1, 1, queries, depth)) for head in range(count)]
     return fn.concat(heads, 3).reshape((1, queries, count, depth)).transpose((0, 2, 1, 3)).reshape(mixed.shape)
-
-
-def _upstream(x: Tensor, op: str, reach: int = MAX_CHAIN) -> Tensor | None:
-    if x.op == op:
-        return x
-    if reach and x.inputs and (x.op == "Reshape" or OPS[x.op].kind is Kind.ELEMENTWISE):
-        found = (_upstream(each, op, reach - 1) for each in x.inputs if each.size == x.size)
-        return next((each for each in found if each is not None), None)
-    return None
 
 
 class HeadCutter:

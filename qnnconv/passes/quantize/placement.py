@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from qnnconv.graph import Graph, Tensor
+from qnnconv.graph.attention import attention_at
 from qnnconv.graph.encoding import Encoding
 from qnnconv.options import Precision
 from qnnconv.passes.quantize.brittle import exact_ops
@@ -55,14 +56,11 @@ def assign(
 
 
 def attention_ops(order: list[Tensor]) -> set[Tensor]:
-    """The two products of each attention, and its Softmax and masking."""
+    """Both MatMuls of each attention, its Softmax and the steps before that, if those only scale and mask."""
     found = set[Tensor]()
-    for softmax in (y for y in order if y.op == "Softmax"):
-        steps = [softmax, softmax.inputs[0]]
-        while steps[-1].op in ("Add", "Mul", "Div", "Select", "Reshape"):
-            steps.append(max(steps[-1].inputs, key=lambda x: (x.op == "MatMul", x.is_float, x.size)))
-        if steps[-1].op == "MatMul":
-            found.update(steps, (reader for reader in softmax.readers if reader.op == "MatMul"))
+    for attention in filter(None, map(attention_at, order)):
+        if all(step.is_a("Add", "Mul", "Div", "Select", "Reshape") for step in attention.steps):
+            found.update([attention.scores, *attention.steps, attention.softmax, *attention.weighted_sums])
     return found
 
 
