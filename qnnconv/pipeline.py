@@ -24,6 +24,7 @@ from qnnconv.passes.legalize import legalize
 from qnnconv.passes.optimize import optimize
 from qnnconv.passes.plan import Plan
 from qnnconv.passes.quantize import quantize
+from qnnconv.passes.storage import assign_storage
 from qnnconv.samples.samples import Samples
 from qnnconv.sdk.chips import find_soc
 from qnnconv.sdk.compiler import Binary, compile_graphs, shares_weights
@@ -38,6 +39,7 @@ STAGES: tuple[Stage, ...] = (
     optimize,  # the fastest forms and layouts
     quantize,  # calibrate, and mark the tensors that become integers
     legalize,  # only the ops, types and ranks that the HTP has
+    assign_storage,  # each tensor takes its type on the chip: integer codes, fp16 or int32
 )
 
 

@@ -22,9 +22,8 @@ from qnnconv.passes.legalize import (
     unsigned,
     wide,
 )
-from qnnconv.passes.legalize.io import prepare_edges, refuse_rank_5_integers
+from qnnconv.passes.legalize.io import prepare_edges
 from qnnconv.passes.legalize.io_format import change_edges
-from qnnconv.passes.legalize.storage import assign_storage
 from qnnconv.passes.plan import Plan
 from qnnconv.samples.samples import Samples
 
@@ -54,7 +53,3 @@ def legalize(graph: Graph, plan: Plan, samples: Samples) -> None:
     rewrite(graph, Rules(quirks.floats, quirks.integers(bounds, soc.fp16)), once=True)
     # Ranks come first: a barrier above rank 4 would be wrapped in Reshapes, and then be added again without end.
     rewrite(graph, Rules(ranks.rules, _FORMS, movement.merges))
-    quantized.assign_codes(graph, soc)
-    assign_storage(graph)
-    refuse_rank_5_integers(graph)
-    quantized.refuse_float_arithmetic(graph, soc)

@@ -6,7 +6,7 @@ from qnnconv.graph.types import storage_type
 CASTS = ("Cast", "CastIn", "CastOut")
 
 
-def assign_storage(graph: Graph) -> None:
+def assign_plain_types(graph: Graph) -> None:
     exact = {_own_constant(graph, y) for y in graph.outputs if y.inputs[0].is_constant and y.dtype.itemsize >= 4}
     order = graph.order()
     for tensor in order:

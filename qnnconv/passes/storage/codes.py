@@ -7,10 +7,10 @@ from qnnconv.graph.encoding import Encoding
 from qnnconv.graph.rewrite import Rules
 from qnnconv.graph.types import FLOAT32, INT32
 from qnnconv.passes.canonicalize import qdq_integers
-from qnnconv.passes.legalize.quantized import decompose
+from qnnconv.passes.legalize import quantized
 from qnnconv.passes.quantize.integer_forms import whole_bytes
 
-rules = Rules(qdq_integers.rules, decompose.rules)
+rules = Rules(qdq_integers.rules, quantized.rules)
 
 
 @rules("DequantizeLinear")

@@ -12,10 +12,10 @@ from qnnconv.graph.ops import OPS, Kind
 from qnnconv.graph.rewrite import Rules, rewrite
 from qnnconv.graph.types import BOOL, FLOAT32, INT32
 from qnnconv.passes.canonicalize.qdq_integers import held_encoding
-from qnnconv.passes.legalize.quantized.codes import from_counts
-from qnnconv.passes.legalize.quantized.output_encodings import wanted_encodings
 from qnnconv.passes.quantize.integer_forms import NORMS, computes_well, selects
 from qnnconv.passes.quantize.weight_forms import PRODUCTS
+from qnnconv.passes.storage.codes import from_counts
+from qnnconv.passes.storage.output_encodings import wanted_encodings
 
 MAX_FORMULA = 64  # ops
 LOOSEST_BOUND = 128  # times the likely range; 16-bit codes then keep about as many digits as 8-bit ones would

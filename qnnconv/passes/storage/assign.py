@@ -6,11 +6,11 @@ from qnnconv.graph import Graph, Tensor
 from qnnconv.graph.encoding import Encoding, requantize
 from qnnconv.graph.rewrite import rewrite
 from qnnconv.graph.types import FLOAT16, FLOAT32
-from qnnconv.passes.legalize.quantized import codes, speed
-from qnnconv.passes.legalize.quantized.float_free import avoid_floats
-from qnnconv.passes.legalize.quantized.output_encodings import wanted_encodings
 from qnnconv.passes.quantize.integer_forms import integer_form, widened
 from qnnconv.passes.quantize.weight_forms import encoding_beside_floats
+from qnnconv.passes.storage import codes, speed
+from qnnconv.passes.storage.float_free import avoid_floats
+from qnnconv.passes.storage.output_encodings import wanted_encodings
 from qnnconv.sdk.chips import Soc
 
 
