@@ -16,7 +16,7 @@ from onnx import TensorProto, helper
 
 WIDTH, HEADS, FFN, POSITIONS = 2048, 16, 5504, 4096
 HEAD = WIDTH // HEADS
-FIXTURES = Path(__file__).parents[1] / "tests/llm/exports.tar.xz"
+FIXTURES = Path(__file__).parents[1] / "tests/llm/exports/qwen2.tar.xz"
 
 
 class Writer:

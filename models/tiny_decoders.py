@@ -1,9 +1,13 @@
-"""Make tests/llm/exports.tar.xz: tiny random decoders, as Optimum and ONNX Runtime GenAI export them.
+"""Make tests/llm/exports/FAMILY.tar.xz: tiny random decoders, as Optimum and ONNX Runtime GenAI export them.
 
-    python models/tiny_decoders.py --genai VENV/bin/python tests/llm/exports.tar.xz
+The two exporters need different versions of Transformers, so each has an environment of its own:
 
-Run it with the Optimum environment (optimum-onnx 0.1.0, transformers 4.57, torch 2.13). GenAI 0.18 has an environment
-of its own, with transformers 5, and has no builder for GPT-2.
+    python -m venv optimum && python -m venv genai
+    optimum/bin/pip install optimum-onnx==0.1.0 torch==2.13.0 transformers==4.57.6 onnxruntime==1.32.0
+    genai/bin/pip install onnxruntime-genai==0.18.0 torch==2.13.0 transformers==5.27.1 onnx==1.24.0 onnx-ir==1.2.0
+    optimum/bin/python models/tiny_decoders.py --genai genai/bin/python tests/llm/exports
+
+GenAI has no builder for GPT-2.
 """
 
 import argparse
@@ -49,14 +53,24 @@ def random_model(config):
     return model
 
 
+def pack(exports, family, folder):
+    """An archive holds only names and contents, in sorted order, so the same exports give the same bytes."""
+    with tarfile.open(folder / f"{family}.tar.xz", "w:xz") as archive:
+        for name in sorted(file.relative_to(exports).as_posix() for file in exports.glob(f"{family}-*/*")):
+            member = tarfile.TarInfo(name)
+            member.size = (exports / name).stat().st_size
+            with (exports / name).open("rb") as content:
+                archive.addfile(member, content)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--genai", required=True, help="the Python that has onnxruntime-genai")
-    parser.add_argument("archive")
+    parser.add_argument("folder", type=Path, help="where the archives go")
     arguments = parser.parse_args()
     from optimum.exporters.onnx import main_export
 
-    with tempfile.TemporaryDirectory() as work, tarfile.open(arguments.archive, "w:xz") as archive:
+    with tempfile.TemporaryDirectory() as work:
         for family, config in CONFIGS.items():
             source, exports = Path(work, family), Path(work, "exports")
             random_model(config).save_pretrained(source)
@@ -66,8 +80,7 @@ def main():
                 target = exports / f"{family}-genai{'' if precision == 'fp32' else f'-{precision}'}"
                 builder = [arguments.genai, "-m", "onnxruntime_genai.models.builder", "-e", "cpu", "-p", precision]
                 subprocess.run([*builder, "-i", source, "-o", target, "-c", Path(work, "cache")], check=True)
-        for folder in sorted(exports.iterdir()):
-            archive.add(folder, folder.name)
+            pack(exports, family, arguments.folder)
 
 
 if __name__ == "__main__":

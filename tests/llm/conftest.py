@@ -11,8 +11,9 @@ import qnnconv
 def exports(tmp_path_factory):
     """Tiny random decoders from the two real exporters. models/tiny_decoders.py makes them."""
     folder = tmp_path_factory.mktemp("exports")
-    with tarfile.open(Path(__file__).with_name("exports.tar.xz")) as archive:
-        archive.extractall(folder, filter="data")
+    for family in Path(__file__).with_name("exports").glob("*.tar.xz"):
+        with tarfile.open(family) as archive:
+            archive.extractall(folder, filter="data")
     return folder
 
 
