@@ -117,14 +117,14 @@ def least_snr(case: Path, converted: Path) -> float:
     return min(map(snr_db, expected, got))
 
 
-def int_barrier(function: Any, *arguments: Any) -> Any:
+def in_own_process(function: Any, *arguments: Any) -> Any:
     """In a process of its own, so that what it loads is not counted in later conversions' memory."""
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 
 
 def run_peer(case: Path, scratch: Path, repeat: int) -> Side:
-    model, kept = int_barrier(with_fixed_shapes, case, scratch / "fixed.onnx"), case / "peer.json"
+    model, kept = in_own_process(with_fixed_shapes, case, scratch / "fixed.onnx"), case / "peer.json"
 
     def convert(level: int, turns: int) -> tuple[Cost, Path]:
         folder = Path(tempfile.mkdtemp(dir=scratch))
@@ -134,12 +134,12 @@ def run_peer(case: Path, scratch: Path, repeat: int) -> Side:
         found = []
         for level in (1, 2, 3):
             with contextlib.suppress(subprocess.CalledProcessError):
-                found.append((*int_barrier(peer_estimate, convert(level, 1)[1]), level))
-        snr = int_barrier(least_snr, case, convert(0, 1)[1] / "peer_ctx.onnx")
+                found.append((*in_own_process(peer_estimate, convert(level, 1)[1]), level))
+        snr = in_own_process(least_snr, case, convert(0, 1)[1] / "peer_ctx.onnx")
         kept.write_text(json.dumps({"level": min(found)[2], "snr_db": snr}))
     best = json.loads(kept.read_text())
     cost, folder = convert(best["level"], repeat)
-    cycles, uncosted = int_barrier(peer_estimate, folder)
+    cycles, uncosted = in_own_process(peer_estimate, folder)
     return Side(cycles, cost.seconds, cost.megabytes, uncosted, best["snr_db"])
 
 
@@ -150,7 +150,7 @@ def race(case: Path, repeat: int) -> Row:
         files = [case / "model.onnx", "-o", scratch / "model.bin", "--report", scratch / "report.json"]
         command = [sys.executable, "-m", "qnnconv", *files, "--soc", "SA8255", "--no-cache", *shapes]
         cost, report = best_of(repeat, command), json.loads((scratch / "report.json").read_text())
-        snr = int_barrier(least_snr, case, scratch / "model.bin")
+        snr = in_own_process(least_snr, case, scratch / "model.bin")
         ours = Side(report["estimate"]["cycles"], cost.seconds, cost.megabytes, report["estimate"]["uncosted_ops"], snr)
         return Row(case.name, run_peer(case, scratch, repeat), ours, report["floor_cycles"], *cost[2:])
 

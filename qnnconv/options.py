@@ -2,21 +2,11 @@
 
 import os
 import re
+import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from pathlib import Path
-from typing import (
-    TYPE_CHECKING,
-    Any,
-    Concatenate,
-    Literal,
-    NamedTuple,
-    ParamSpec,
-    TypeAlias,
-    TypeVar,
-    get_args,
-    get_origin,
-)
+from typing import TYPE_CHECKING, Any, Concatenate, Literal, NamedTuple, ParamSpec, TypeAlias, TypeVar, get_args
 
 from qnnconv.errors import UsageError
 from qnnconv.files import PathLike
@@ -90,11 +80,12 @@ class Options:
     progress: Callable[[str], None] = lambda stage: None  # told the name of each stage as it starts
 
     def __post_init__(self) -> None:
-        for each in fields(self):
-            if get_origin(each.type) is Literal and (value := getattr(self, each.name)) not in get_args(each.type):
-                raise UsageError(f"{each.name} is one of {', '.join(get_args(each.type))}, not {value!r}")
-            if each.name in ("outputs", "cpu_nodes") and isinstance(getattr(self, each.name), str):
-                raise UsageError(f"{each.name} is a list of names, not one string")
+        for name, values in CHOICES.items():
+            if getattr(self, name) not in values:
+                raise UsageError(f"{name} is one of {', '.join(values)}, not {getattr(self, name)!r}")
+        for name in ("outputs", "cpu_nodes"):
+            if isinstance(getattr(self, name), str):
+                raise UsageError(f"{name} is a list of names, not one string")
         if (self.cpu_fallback or self.cpu_nodes) and not str(self.output).lower().endswith(".onnx"):
             raise UsageError("--cpu-fallback and --cpu-nodes write a model for ONNX Runtime. End -o in .onnx")
 
@@ -102,6 +93,10 @@ class Options:
     def quantizes(self) -> bool:
         files = (self.calibration, self.encodings, self.save_encodings)
         return self.precision != "fp16" or any(file is not None for file in files)
+
+    @property
+    def reports_html(self) -> bool:
+        return Path(self.report or "").suffix.lower() in (".html", ".htm")
 
     def require_consistent_quantizing(self) -> None:
         if (self.precision == "auto" or PRECISIONS[self.precision].activations) and self.calibration is None:
@@ -117,9 +112,9 @@ class Options:
 
 
 TYPES: dict[str, Any] = {each.name: each.type for each in fields(Options)}
+CHOICES = {name: get_args(kind) for name, kind in TYPES.items() if typing.get_origin(kind) is Literal}
 READ = ("calibration", "encodings", "tuning", "inputs")  # the options that may name a file to read
 WRITTEN = ("output", "save_encodings", "report", "dump_graph")
-PATHS = (*READ, *WRITTEN, "sdk")
 
 
 def named_paths(options: Options, names: Sequence[str]) -> dict[str, Path]:

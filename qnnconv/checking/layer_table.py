@@ -1,9 +1,10 @@
 """What a layer-by-layer comparison finds."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 
-class Layer(NamedTuple):
+@dataclass(frozen=True)
+class Layer:
     name: str  # of the ONNX tensor
     node: str
     op: str
@@ -13,7 +14,8 @@ class Layer(NamedTuple):
     is_output: bool
 
 
-class Layers(NamedTuple):
+@dataclass(frozen=True)
+class Layers:
     rows: list[Layer]  # each after those that it is computed from
     min_snr: float
     made_up: bool  # whether the inputs were made up

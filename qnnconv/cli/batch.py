@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from qnnconv.cli import parameters
 from qnnconv.cli.output import show
 
 
@@ -23,11 +24,11 @@ def _parse_shard(_context: click.Context, _parameter: click.Parameter, text: str
 @click.option("-j", "--jobs", type=click.IntRange(1), metavar="N", help="How many at once. Default: one a core.")
 @click.option("--memory-mb", type=click.IntRange(1), metavar="MB", help="For all jobs. Default: 80% of what is free.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run the jobs on this Dask cluster.")
-@click.option("--no-cache", "cache", flag_value=False, default=True, help="Neither read nor write the cache.")
+@parameters.no_cache
 def batch(**options: Any) -> None:
     """Convert every job of a manifest, and check its gates."""
     from qnnconv.jobs import running, summaries
 
-    outcomes = running.batch(progress=lambda outcome: show(summaries.as_lines(outcome)), **options)
-    show([summaries.verdict(outcomes)])
+    outcomes = running.batch(progress=lambda outcome: show(*summaries.as_lines(outcome)), **options)
+    show(summaries.verdict(outcomes))
     raise SystemExit(any(outcome.status != "passed" for outcome in outcomes))

@@ -7,25 +7,9 @@ from typing import Any
 import click
 
 import qnnconv
+from qnnconv.cli import parameters
 from qnnconv.cli.output import show, show_progress
-from qnnconv.cli.parameters import choice, group, sdk_options, signature_options
 from qnnconv.options import PRECISIONS
-from qnnconv.sdk.chips import DEFAULT_SOC
-
-emulator_option = click.option(
-    "--no-emulator",
-    "emulator",
-    flag_value=False,
-    default=True,
-    help="Write only what a device needs, in half the time.",
-)
-_graph_options = group(
-    click.argument("models", nargs=-1),
-    signature_options,
-    click.option("--inputs", metavar="FILE.npz", help="Real inputs, for the range check."),
-    choice("--precision", list(PRECISIONS), "Bits of weights and activations."),
-    click.option("--calibration", metavar="PATH", help="Real inputs to quantize by."),
-)
 
 
 class _Sections(click.Command):
@@ -49,11 +33,15 @@ class _Sections(click.Command):
 
 @click.command(cls=_Sections)
 @click.option("-o", "--output", metavar="FILE.bin", help="The context binary to write.  [required]")
-@click.option("--soc", default=DEFAULT_SOC, show_default=True, metavar="NAME", help="The chip, from `qnnconv socs`.")
+@parameters.soc
 @click.option("--graph", metavar="NAME", help="Start a graph. The model and the options after it are its own.")
-@_graph_options
-@emulator_option
-@sdk_options
+@click.argument("models", nargs=-1)
+@parameters.signature_options
+@click.option("--inputs", metavar="FILE.npz", help="Real inputs, for the range check.")
+@parameters.choice("--precision", "Bits of weights and activations.", list(PRECISIONS))
+@parameters.calibration
+@parameters.no_emulator
+@parameters.sdk_options
 @click.pass_obj
 def combine(sections: list[dict[str, Any]], /, output: str, **options: Any) -> None:
     """Put several models, or several shapes of one, in one binary.
@@ -79,6 +67,6 @@ def combine(sections: list[dict[str, Any]], /, output: str, **options: Any) -> N
         raise click.UsageError(f"no graph is made from {min(unused)}. Put --graph NAME before it")
     shared = {key: options[key] for key in ("soc", "emulator", "sdk", "verbose")}
     info, estimates, notes = qnnconv.combine(graphs, output, progress=show_progress, **shared)
-    show([f"Wrote {output}", *contents(info)])
-    show(f"Estimate for {name}: {estimate_text(estimate)}" for name, estimate in estimates.items() if estimate)
-    show(f"Note: {note}" for note in notes)
+    show(f"Wrote {output}", *contents(info))
+    show(*(f"Estimate for {name}: {estimate_text(estimate)}" for name, estimate in estimates.items() if estimate))
+    show(*(f"Note: {note}" for note in notes))

@@ -7,20 +7,18 @@ import click
 
 import qnnconv
 from qnnconv.checking.layer_table import Layer, Layers
+from qnnconv.cli import parameters
 from qnnconv.cli.output import show, show_progress
-from qnnconv.cli.parameters import model_options, sdk_options
-from qnnconv.cli.quantize_options import quantize_options
 
 
 @click.command()
-@model_options
-@quantize_options
+@parameters.model_options
 @click.option("--min-snr", type=float, metavar="DB", help="Below this, accuracy counts as lost. Default: 30.")
-@sdk_options
+@parameters.sdk_options
 def compare(model: str, **options: Any) -> None:
     """Compare the emulator with ONNX Runtime, layer by layer."""
     layers = qnnconv.compare(model, progress=show_progress, **options)
-    show(_lines(layers))
+    show(*_lines(layers))
     raise SystemExit(not layers.passed)
 
 

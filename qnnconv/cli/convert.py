@@ -5,48 +5,39 @@ from typing import Any
 import click
 
 import qnnconv
+from qnnconv.cli import parameters
 from qnnconv.cli.output import show, show_progress
-from qnnconv.cli.parameters import choice, model_options, sdk_options
-from qnnconv.cli.quantize_options import quantize_options
 
 
 @click.command()
-@click.option(
-    "-o",
-    "--output",
-    required=True,
-    metavar="FILE",
-    help="A context binary (.bin), an EPContext model (.onnx) or a .dlc.",
-)
-@model_options
-@quantize_options
-@choice("--io-layout", ["model", "nhwc"], "nhwc makes inputs and outputs of rank 4 channels-last.")
-@choice("--io-type", ["model", "float16", "quantized"], "The type of the inputs and outputs that are floats.")
+@click.option("-o", "--output", required=True, metavar="FILE", help="A context binary (.bin), EPContext .onnx or .dlc.")
+@parameters.model_options
+@parameters.choice("--io-layout", "nhwc makes inputs and outputs of rank 4 channels-last.")
+@parameters.choice("--io-type", "The type of the inputs and outputs that are floats.")
 @click.option("--cpu-fallback", is_flag=True, help="With -o FILE.onnx: leave on the CPU what cannot go to the HTP.")
 @click.option("--cpu-nodes", metavar="PATTERN", multiple=True, help="Keep nodes of this name or op there. Repeatable.")
-@click.option("--no-embed", "embed", flag_value=False, default=True, help="Put the binary beside FILE.onnx, not in it.")
+@parameters.switch_off("embed", "Put the binary beside FILE.onnx, not in it.")
 @click.option("--tune", is_flag=True, help="Search for a faster binary, and save the choices beside the output.")
 @click.option("--tune-seconds", type=click.FloatRange(0), default=120, metavar="N", help="For how long. Default: 120.")
 @click.option("--tuning", metavar="FILE.json", help="Reuse the choices that --tune saved.")
 @click.option("--verify", is_flag=True, help="Run the binary on the emulator against ONNX Runtime's CPU values.")
-@click.option("--min-snr", type=float, metavar="DB", help="Fail if an output's SNR is below this. Default: 30.")
+@parameters.min_snr
 @click.option("--report", metavar="FILE", help="Also write a report, as .json or .html.")
 @click.option("--dump-graph", metavar="FILE.onnx", help="Also write the QNN graph, as a file that Netron opens.")
-@click.option("--no-cache", "cache", flag_value=False, default=True, help="Neither read nor write the cache.")
-@sdk_options
+@parameters.no_cache
+@parameters.sdk_options
 def convert(model: str, **options: Any) -> None:
     """Convert an ONNX model to a context binary."""
     result = qnnconv.convert(model, progress=show_progress, **options)
     from qnnconv.outputs.report.terminal import summary
 
-    show(summary(result))
+    show(*summary(result))
 
 
 @click.command()
-@model_options
-@quantize_options
+@parameters.model_options
 def check(model: str, **options: Any) -> None:
     """List every obstacle to a conversion, without compiling."""
     obstacles = qnnconv.check(model, **options)
-    show([*map(str, obstacles), f"Obstacles: {len(obstacles) or 'none'}"])
+    show(*map(str, obstacles), f"Obstacles: {len(obstacles) or 'none'}")
     raise SystemExit(bool(obstacles))

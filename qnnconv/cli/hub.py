@@ -1,17 +1,22 @@
 """Commands that run a binary on a real device."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from qnnconv.cli import parameters
 from qnnconv.cli.output import show, show_progress
-from qnnconv.cli.parameters import choice, group, signature_options
+from qnnconv.options import Options
 
-_job_options = group(
+if TYPE_CHECKING:
+    from qnnconv.hub.service import DeviceRun
+
+_job_options = parameters.group(
     click.option("--device", metavar="NAME", help="A device from `qai-hub list-devices`. Default: one with the SoC."),
     click.option("--estimate", metavar="FILE.json", help="The conversion's --report, to show its estimate as well."),
     click.option("--timeout", type=click.IntRange(1), default=1800, metavar="SECONDS", help="Default: 1800."),
-    click.option("--sdk", metavar="DIR", help="A QNN SDK to read the binary with."),
+    parameters.sdk,
 )
 
 
@@ -22,36 +27,43 @@ def hub() -> None:
 
 @hub.command()
 @click.argument("binary")
-@click.option("--graph", metavar="NAME", help="Which graph, if the binary has several.")
+@parameters.graph
 @_job_options
 def profile(binary: str, estimate: str | None, **options: Any) -> None:
     """Measure a binary's time on a device."""
     import qnnconv.hub
-    from qnnconv.outputs.report import read_estimate
-    from qnnconv.outputs.report.terminal import measured
 
-    predicted = read_estimate(estimate) if estimate else None
-    show_progress("Running on AI Hub")
-    show(measured(qnnconv.hub.profile(binary, **options), predicted))
+    _show_run(lambda: qnnconv.hub.profile(binary, **options), estimate)
 
 
 @hub.command()
 @click.argument("binary")
 @click.argument("model")
-@signature_options
-@choice("--io-layout", ["model", "nhwc"], "As in the conversion.")
+@parameters.signature_options
+@parameters.choice("--io-layout", "As in the conversion.")
 @click.option("--inputs", metavar="FILE.npz", help="The inputs to upload. Default: made-up ones.")
-@click.option("--min-snr", type=float, metavar="DB", help="Fail if an output's SNR is below this. Default: 30.")
+@parameters.min_snr
 @_job_options
 def verify(binary: str, model: str, estimate: str | None, device: str | None, timeout: int, **options: Any) -> None:
     """Compare a device's outputs with ONNX Runtime's. The model is not uploaded."""
     import qnnconv.hub
-    from qnnconv.options import Options
-    from qnnconv.outputs.report import read_estimate
-    from qnnconv.outputs.report.terminal import measured
 
-    predicted = read_estimate(estimate) if estimate else None
+    _show_run(lambda: qnnconv.hub.verify(binary, model, Options(**options), device=device, timeout=timeout), estimate)
+
+
+def _show_run(start: Callable[[], "DeviceRun"], report: str | None) -> None:
+    from qnnconv.outputs.report import read_estimate
+    from qnnconv.outputs.report.terminal import estimate_text, row
+
+    estimate = read_estimate(report) if report else None  # first, so that a wrong file costs no upload
     show_progress("Running on AI Hub")
-    measurement = qnnconv.hub.verify(binary, model, Options(**options), device=device, timeout=timeout)
-    show(measured(measurement, predicted))
-    raise SystemExit(not all(output.passed for output in measurement.outputs))
+    run = start()
+    show(f"Ran on {run.device}, with QNN {run.runtime}: {run.url}")
+    show(row("Measured", f"{run.microseconds / 1000:.3f} ms"))
+    if estimate:
+        show(row("Estimate", f"{estimate_text(estimate)}, for {estimate.soc}"))
+    for output in run.outputs:
+        show(row("SNR", f"{output.name!r} {output.snr_db} dB{'' if output.passed else ', which is too low'}"))
+        show(row("", f"begins {output.on_device} on the device"))
+        show(row("", f"begins {output.on_cpu} in ONNX Runtime"))
+    raise SystemExit(not all(output.passed for output in run.outputs))

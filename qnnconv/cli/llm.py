@@ -6,21 +6,19 @@ from typing import Any
 import click
 
 import qnnconv
-from qnnconv.cli.combine import emulator_option
+from qnnconv.cli import parameters
 from qnnconv.cli.output import show, show_progress
-from qnnconv.cli.parameters import choice, sdk_options
 from qnnconv.files.text import printable
 from qnnconv.llm import options as defaults
-from qnnconv.sdk.chips import DEFAULT_SOC
 
 
 @click.command()
 @click.argument("model")
 @click.option("-o", "--output", required=True, metavar="DIR", help="The bundle to write.")
-@click.option("--soc", default=DEFAULT_SOC, show_default=True, metavar="NAME", help="The chip, from `qnnconv socs`.")
+@parameters.soc
 @click.option("--context", type=int, help=f"Tokens of prompt and answer. Default: {defaults.DEFAULT_CONTEXT}.")
 @click.option("--chunk", type=int, help=f"Tokens in each run of prefill. Default: {defaults.DEFAULT_CHUNK}.")
-@choice("--precision", list(defaults.BUNDLE_PRECISIONS), "Bits of weights and activations.")
+@parameters.choice("--precision", "Bits of weights and activations.", defaults.BUNDLE_PRECISIONS)
 @click.option("--calibration", metavar="FILE.txt", help="Text like the prompts. w8a16 and w4a16 need it.")
 @click.option(
     "--calibration-tokens", default=defaults.DEFAULT_CALIBRATION_TOKENS, show_default=True, help="How much to read."
@@ -29,24 +27,22 @@ from qnnconv.sdk.chips import DEFAULT_SOC
     "--part-mb", type=float, default=defaults.DEFAULT_PART_MB, show_default=True, help="Weights in one binary."
 )
 @click.option("--tokenizer", metavar="PATH", help="A tokenizer.json, if none is beside the model.")
-@emulator_option
-@sdk_options
+@parameters.no_emulator
+@parameters.sdk_options
 def llm(model: str, output: str, **options: Any) -> None:
     """Convert a decoder with a KV cache to a bundle for `generate`."""
     manifest = qnnconv.convert_llm(model, output, progress=show_progress, **options)
     from qnnconv.llm.ports import DECODE, PREFILL
     from qnnconv.outputs.report.terminal import size_text
 
-    show(
-        [f"Wrote {output} for {manifest.soc}: {manifest.precision}, context {manifest.context}, chunk {manifest.chunk}"]
-    )
-    show(f"  {part.file}: {len(part.layers)} layers, {size_text(part.size_bytes)}" for part in manifest.parts)
-    show([f"  The device needs QNN {manifest.sdk_version} or later"])
+    show(f"Wrote {output} for {manifest.soc}: {manifest.precision}, context {manifest.context}, chunk {manifest.chunk}")
+    show(*(f"  {part.file}: {len(part.layers)} layers, {size_text(part.size_bytes)}" for part in manifest.parts))
+    show(f"  The device needs QNN {manifest.sdk_version} or later")
     for graph, tokens in ((PREFILL, manifest.chunk), (DECODE, 1)):
         if seconds := manifest.estimated_seconds(graph):
             uncosted = sum(each.uncosted_ops for part in manifest.parts if (each := part.estimates[graph]))
-            show([f"  Qualcomm's estimate for {graph}: {tokens / seconds:,.0f} tokens/s, {uncosted} ops not costed"])
-    show(f"  Note: {note}" for note in manifest.notes)
+            show(f"  Qualcomm's estimate for {graph}: {tokens / seconds:,.0f} tokens/s, {uncosted} ops not costed")
+    show(*(f"  Note: {note}" for note in manifest.notes))
 
 
 @click.command()
@@ -58,10 +54,10 @@ def llm(model: str, output: str, **options: Any) -> None:
 @click.option("--top-k", type=int, help="Sample from so many of the likeliest tokens.")
 @click.option("--top-p", type=float, help="Sample from the likeliest tokens that add up to this probability.")
 @click.option("--seed", type=int, help="Make sampling repeatable.")
-@choice("--decode", ["htp", "cpu"], "Where the tokens after the first are computed.")
+@parameters.choice("--decode", "Where the tokens after the first are computed.", ["htp", "cpu"])
 @click.option("--cpu-model", metavar="PATH", help="The ONNX model for --decode cpu, if it has moved.")
-@sdk_options
-def generate(bundle: str, decode: Any, cpu_model: str | None, sdk: str | None, verbose: bool, **request: Any) -> None:
+@parameters.sdk_options
+def generate(bundle: str, decode: Any, cpu_model: str | None, sdk: str | None, verbose: int, **request: Any) -> None:
     """Stream text from a bundle on the HTP (on x86, the emulator)."""
     on_terminal = sys.stdout.isatty()
     with qnnconv.Generator(bundle, decode=decode, cpu_model=cpu_model, sdk=sdk, verbose=verbose) as generator:

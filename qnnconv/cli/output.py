@@ -1,13 +1,11 @@
 """Printing."""
 
-from collections.abc import Iterable
-
 import click
 
 from qnnconv.files.text import printable
 
 
-def show(lines: Iterable[str]) -> None:
+def show(*lines: str) -> None:
     for line in lines:
         click.echo(printable(line))
 

@@ -1,11 +1,12 @@
 """Options that several commands share. Each is named as its field of `Options`."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import click
 
+from qnnconv.options import CHOICES
 from qnnconv.sdk.chips import DEFAULT_SOC
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -20,7 +21,7 @@ def group(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     return decorate
 
 
-def assignments(flag: str, field: str, metavar: str, parse: Callable[[str], Any], help: str) -> Callable[[F], F]:
+def _assignments(flag: str, field: str, metavar: str, parse: Callable[[str], Any], help: str) -> Callable[[F], F]:
     """A repeatable NAME=VALUE option, collected in a dict. The name ends at the last `=`."""
 
     def collect(_context: click.Context, _parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, Any]:
@@ -38,13 +39,18 @@ def assignments(flag: str, field: str, metavar: str, parse: Callable[[str], Any]
     return click.option(flag, field, metavar=metavar, multiple=True, callback=collect, help=f"{help} Repeatable.")
 
 
-def choice(flag: str, values: list[str], help: str) -> Callable[[F], F]:
-    """The first value is the default."""
+def choice(flag: str, help: str, values: Sequence[str] = ()) -> Callable[[F], F]:
+    """The first value is the default. Unless they are given, the values are those of the field of `Options`."""
+    values = values or CHOICES[flag.removeprefix("--").replace("-", "_")]
     kind = click.Choice(values, case_sensitive=False)
     return click.option(flag, type=kind, default=values[0], help=f"{help} Default: {values[0]}.")
 
 
-def parse_shape(text: str) -> tuple[int, ...]:
+def switch_off(field: str, help: str) -> Callable[[F], F]:
+    return click.option(f"--no-{field}", field, flag_value=False, default=True, help=help)
+
+
+def _parse_shape(text: str) -> tuple[int, ...]:
     sizes = text.strip("[]() ").lower().replace("x", ",").removesuffix(",")
     return tuple(int(size) for size in sizes.split(",")) if sizes else ()
 
@@ -62,31 +68,33 @@ def _split_names(_context: click.Context, _parameter: click.Parameter, given: tu
     return [name.strip() for text in given for name in text.split(",")]
 
 
+soc = click.option("--soc", default=DEFAULT_SOC, show_default=True, metavar="NAME", help="A chip from `qnnconv socs`.")
+sdk = click.option("--sdk", metavar="DIR", help="A QNN SDK to use. Default: QNN_SDK_ROOT, else the wheel's.")
+graph = click.option("--graph", metavar="NAME", help="Which graph, if the binary has several.")
+min_snr = click.option("--min-snr", type=float, metavar="DB", help="Fail if an output's SNR is lower. Default: 30.")
+calibration = click.option("--calibration", metavar="PATH", help="Real inputs: .npz, folder or input_list.txt.")
+no_cache = switch_off("cache", "Neither read nor write the cache.")
+no_emulator = switch_off("emulator", "Write only what a device needs, in half the time.")
+
 sdk_options = group(
-    click.option("--sdk", metavar="DIR", help="A QNN SDK to use. Default: QNN_SDK_ROOT, else the wheel's."),
+    sdk,
     click.option("-v", "--verbose", count=True, help="Show the SDK's own log. Twice: also the graph after each stage."),
 )
 signature_options = group(
-    assignments("--input-shape", "input_shapes", "NAME=1,3,224,224", parse_shape, "Fix an input's shape."),
-    assignments("--dim", "dims", "NAME=SIZE", int, "Fix a named dimension in every input."),
-    assignments(
-        "--constant", "constants", "NAME=VALUE", _parse_constant, "Fix an input to numbers, or to an .npy file."
-    ),
-    click.option(
-        "--outputs", metavar="NAME,...", multiple=True, callback=_split_names, help="Cut the graph at these tensors."
-    ),
+    _assignments("--input-shape", "input_shapes", "NAME=1,3,224,224", _parse_shape, "Fix an input's shape."),
+    _assignments("--dim", "dims", "NAME=SIZE", int, "Fix a named dimension in every input."),
+    _assignments("--constant", "constants", "NAME=VALUE", _parse_constant, "Fix an input to numbers or an .npy file."),
+    click.option("--outputs", metavar="NAME,...", multiple=True, callback=_split_names, help="Cut the graph here."),
 )
 model_options = group(
     click.argument("model"),
-    click.option(
-        "--soc", default=DEFAULT_SOC, metavar="NAME", help=f"The chip, from `qnnconv socs`. Default: {DEFAULT_SOC}."
-    ),
+    soc,
     signature_options,
-    click.option(
-        "--rounding",
-        type=click.Choice(["even", "up", "away"]),
-        default="even",
-        help="Where ties go when constants are quantized. Default: even, as in ONNX.",
-    ),
+    choice("--rounding", "Where ties go when constants are quantized. ONNX's rule is even."),
     click.option("--inputs", metavar="FILE.npz", help="Real inputs, for the range check and --verify."),
+    choice("--precision", "Bits of weights and activations. auto: the fastest mix that reaches --min-snr."),
+    calibration,
+    choice("--calibration-method", "How 8-bit ranges are chosen. auto: whichever simulates best."),
+    click.option("--encodings", metavar="FILE", help="Quantize by the scales in AIMET's JSON."),
+    click.option("--save-encodings", metavar="FILE", help="Write the scales as AIMET's JSON."),
 )

@@ -1,52 +1,44 @@
-"""Results as the values that JSON has, and back."""
+"""Dataclasses as JSON and back. msgspec follows their types; a conversion that stores nothing never imports it."""
 
-import dataclasses
-import os
-import types
-import typing
-from collections.abc import Mapping, Sequence
-from typing import Any
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
 
+from qnnconv.errors import QnnconvError
+from qnnconv.files import PathLike
 
-def alternatives(annotation: Any) -> tuple[Any, ...]:
-    is_union = typing.get_origin(annotation) in (types.UnionType, typing.Union)
-    members = typing.get_args(annotation) if is_union else (annotation,)
-    return tuple(getattr(member, "__forward_arg__", member) for member in members)
+T = TypeVar("T")
 
 
-def takes_path(annotation: Any) -> bool:
-    return any(isinstance(each, str) or typing.get_origin(each) is os.PathLike for each in alternatives(annotation))
+def as_plain(record: object) -> Any:
+    """Only the values that JSON has. A NumPy scalar becomes a number, and a dtype its name."""
+    import msgspec
+
+    return msgspec.to_builtins(record, enc_hook=lambda value: value.item() if hasattr(value, "item") else str(value))
 
 
-def as_plain(value: Any) -> Any:
-    if dataclasses.is_dataclass(value):
-        value = vars(value)
-    elif hasattr(value, "_asdict"):
-        value = value._asdict()
-    if isinstance(value, Mapping):
-        return {key: as_plain(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [as_plain(each) for each in value]
-    if hasattr(value, "item"):
-        return value.item()  # a numpy scalar
-    return value if value is None or isinstance(value, str | int | float) else str(value)
+def from_plain(kind: type[T], plain: object) -> T:
+    """The inverse of `as_plain`. Unknown fields are ignored, so that a format can gain some."""
+    import msgspec
+
+    return msgspec.convert(plain, kind, dec_hook=lambda dtype_class, name: dtype_class(name))
 
 
-def from_plain(annotation: Any, value: Any) -> Any:
-    """What `as_plain` was given, which had this type."""
-    import numpy as np
+def as_json(record: object, header: Mapping[str, object]) -> str:
+    """The `header` names the file's format, and comes first."""
+    return json.dumps({**header, **as_plain(record)}, indent=1) + "\n"
 
-    if value is None:
-        return None
-    annotation = alternatives(annotation)[0]
-    kind, arguments = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
-    if kind is np.dtype:
-        return np.dtype(value)
-    if dataclasses.is_dataclass(kind) or hasattr(kind, "_fields"):
-        types = typing.get_type_hints(kind)
-        return annotation(**{name: from_plain(types[name], each) for name, each in value.items()})
-    if kind in (dict, Mapping):
-        return {key: from_plain(arguments[1], each) for key, each in value.items()}
-    if kind in (list, Sequence):
-        return [from_plain(arguments[0], each) for each in value]
-    return tuple(value) if kind is tuple else value
+
+def read_record(path: PathLike, kind: type[T], header: Mapping[str, object], complaint: QnnconvError) -> T:
+    """Read what `as_json` wrote. Any other file raises the `complaint`, with the reason added."""
+    import msgspec
+
+    try:
+        stored = from_plain(dict[str, Any], json.loads(Path(path).read_bytes()))
+        for key, expected in header.items():
+            if stored.get(key) != expected:
+                raise ValueError(f"it has {key} {stored.get(key)!r}, but this qnnconv reads {key} {expected!r}")
+        return from_plain(kind, stored)
+    except (ValueError, msgspec.ValidationError, RecursionError) as error:
+        raise type(complaint)(f"{complaint} ({error})") from None

@@ -9,9 +9,8 @@ from qnnconv.errors import QnnconvError
 from qnnconv.files import PathLike
 from qnnconv.frontend.reader import read_model
 from qnnconv.graph import Array
-from qnnconv.hub.service import measure
+from qnnconv.hub.service import DeviceRun, OutputComparison, measure
 from qnnconv.options import ModelSource, Options
-from qnnconv.outputs.result import Comparison, Measurement
 from qnnconv.passes.legalize.io_format import from_binary, to_binary
 from qnnconv.passes.plan import Plan
 from qnnconv.samples.arrays import Port, fit_inputs
@@ -28,7 +27,7 @@ def profile(
     graph: str | None = None,
     timeout: int = DEFAULT_TIMEOUT,
     sdk: PathLike | None = None,
-) -> Measurement:
+) -> DeviceRun:
     """Upload a context binary and time it, on random inputs, on a device with its SoC."""
     return measure(binary, inspect(binary, sdk=sdk), graph, None, device, timeout)[0]
 
@@ -40,7 +39,7 @@ def verify(
     *,
     device: str | None = None,
     timeout: int = DEFAULT_TIMEOUT,
-) -> Measurement:
+) -> DeviceRun:
     """Upload a context binary and one set of inputs, and compare a device's outputs with ONNX Runtime's on the CPU.
 
     `options` says how the model was converted, and gives the inputs and the least SNR. The model is not uploaded.
@@ -53,15 +52,15 @@ def verify(
     if sizes != [values.size for values in expected.values()] or {port.name for port in graph.inputs} - feeds.keys():
         raise QnnconvError(f"{binary} was not made from this model with these options: their inputs or outputs differ")
     inputs = fit_inputs(graph.inputs, to_binary(feeds, graph.inputs, options))
-    measurement, got = measure(binary, info, None, inputs, device, timeout)
+    run, got = measure(binary, info, None, inputs, device, timeout)
     outputs = [_compare(*each, options) for each in zip(graph.outputs, expected.values(), got)]
-    return measurement._replace(outputs=outputs)
+    return dataclasses.replace(run, outputs=outputs)
 
 
-def _compare(port: Port, expected: Array, got: Array, options: Options) -> Comparison:
-    if expected.dtype.kind == "f":  # so if the binary gives codes, they stand for these
+def _compare(port: Port, expected: Array, got: Array, options: Options) -> OutputComparison:
+    if expected.dtype.kind == "f":  # a binary that gives integers for a float output was converted with this option
         options = dataclasses.replace(options, io_type="quantized")
     got = from_binary(got.reshape(port.shape), port, options)
     ratio = output_snr_db(expected, got)
     on_device, on_cpu = (" ".join(f"{x:.4g}" for x in values.ravel()[:_VALUES_SHOWN]) for values in (got, expected))
-    return Comparison(port.name, ratio, ratio >= Plan.from_options(options).min_snr, on_device, on_cpu)
+    return OutputComparison(port.name, ratio, ratio >= Plan.from_options(options).min_snr, on_device, on_cpu)

@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,28 @@ from qnnconv.errors import QnnconvError
 from qnnconv.files import PathLike
 from qnnconv.files.staging import scratch_folder
 from qnnconv.graph import Array
-from qnnconv.outputs.result import Measurement
 from qnnconv.samples.arrays import Port
 from qnnconv.sdk.runtime import BinaryInfo
+
+
+@dataclass(frozen=True)
+class OutputComparison:
+    """One output of a real device against ONNX Runtime's."""
+
+    name: str
+    snr_db: float
+    passed: bool
+    on_device: str  # the first few values
+    on_cpu: str
+
+
+@dataclass(frozen=True)
+class DeviceRun:
+    device: str
+    runtime: str  # the QNN version that it ran on
+    url: str  # the job's page on AI Hub
+    microseconds: int
+    outputs: Sequence[OutputComparison] = ()
 
 
 def measure(
@@ -25,7 +45,7 @@ def measure(
     inputs: Mapping[str, Array] | None,
     device_name: str | None,
     timeout: int,
-) -> tuple[Measurement, list[Array]]:
+) -> tuple[DeviceRun, list[Array]]:
     """The time and, if there are inputs, the outputs. The device and runtime are settled before any upload."""
     chosen = info.graph(graph)
     with _client() as client:
@@ -47,7 +67,7 @@ def measure(
         if not microseconds:
             raise QnnconvError(f"the job gave no time. See {job.url}")
         outputs = [] if inputs is None else _in_order(job.download_output_data() or {}, chosen.outputs)
-        return Measurement(device.name, runtime, job.url, microseconds), outputs
+        return DeviceRun(device.name, runtime, job.url, microseconds), outputs
 
 
 @contextlib.contextmanager

@@ -5,7 +5,7 @@ import os
 import threading
 import time
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +42,7 @@ class ClusterRunner:
         except (OSError, ValueError) as error:
             raise QnnconvError(f"no Dask scheduler answers at {address}: {error}") from None
 
-    def deliver(self, job: Job, keep: Sequence[Path], accept: Callable[[Result], None]) -> Result:
+    def deliver(self, job: Job, keep: Collection[Path], accept: Callable[[Result], None]) -> Result:
         """The workers have the SDK, so it is they that keep a cache."""
 
         def build(model: Model, options: Options, draft: Path) -> Result:

@@ -5,7 +5,7 @@ import pickle
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +29,7 @@ class LocalRunner:
         self._workers: set[subprocess.Popen[bytes]] = set()
         self._lock, self._closed = threading.Lock(), False
 
-    def deliver(self, job: Job, keep: Sequence[Path], accept: Callable[[Result], None]) -> Result:
+    def deliver(self, job: Job, keep: Collection[Path], accept: Callable[[Result], None]) -> Result:
         """A job that the cache has needs no process."""
         return deliver(job.model, job.options, lambda _, options, draft: self._build(job, options, draft), keep, accept)
 
@@ -47,6 +47,7 @@ class LocalRunner:
         return reply
 
     def close(self) -> None:
+        """Stop the jobs that are running, and start no more."""
         with self._lock:
             self._closed = True
             for worker in self._workers:

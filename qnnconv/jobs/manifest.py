@@ -10,9 +10,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
+
 from qnnconv.errors import UsageError
-from qnnconv.jobs.values import check_table
-from qnnconv.options import PATHS, TYPES, WRITTEN, Options
+from qnnconv.jobs.values import read_table
+from qnnconv.options import READ, TYPES, WRITTEN, Options
 from qnnconv.sdk.chips import find_soc
 
 FORMAT = 1
@@ -37,9 +39,15 @@ class Job:
 
 
 _OWN = {field.name: field.type for field in dataclasses.fields(Job)[3:]}
-_CONVERT = {name: annotation for name, annotation in TYPES.items() if name != "progress"}
-KEYS: dict[str, Any] = {"name": str, "model": str, **_CONVERT, **_OWN}
-KEYS |= {axis: KEYS[axis] | list[KEYS[axis]] for axis in _AXES}  # type: ignore[valid-type]
+_CONVERT = {
+    **{name: kind for name, kind in TYPES.items() if name != "progress"},
+    **{axis: TYPES[axis] | list[TYPES[axis]] for axis in _AXES},  # type: ignore[valid-type]
+    **dict.fromkeys([*READ, "sdk"], Path),
+    **dict.fromkeys(WRITTEN, str),
+    "constants": dict[str, np.ndarray],
+    "verbose": bool | int,
+}
+KEYS: dict[str, Any] = {"name": str, "model": Path, **_CONVERT, **_OWN}
 
 
 def read_manifest(path: Path, folder: Path) -> list[Job]:
@@ -49,16 +57,15 @@ def read_manifest(path: Path, folder: Path) -> list[Job]:
             document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         except (ValueError, RecursionError) as error:
             raise UsageError(f"it is not TOML in UTF-8: {error}") from None
-        check_table(document, {"format": int, "defaults": dict[str, Any], "job": list[dict[str, Any]]})
+        read_table(document, {"format": int, "defaults": dict[str, Any], "job": list[dict[str, Any]]}, path.parent)
         if document.get("format", FORMAT) != FORMAT:
             raise UsageError(f"it has format {document['format']}, but this qnnconv reads format {FORMAT}")
         with _at("[defaults]"):
-            check_table(defaults := document.get("defaults", {}), KEYS)
+            defaults = read_table(document.get("defaults", {}), KEYS, path.parent)
         jobs: list[Job] = []
         for number, table in enumerate(document.get("job", []), 1):
             with _at(f"job {number}"):
-                check_table(table, KEYS)
-                jobs += _expand(defaults | table, path.parent, folder)
+                jobs += _expand(defaults | read_table(table, KEYS, path.parent), folder)
         if not jobs:
             raise UsageError("it has no [[job]] table")
         name, count = Counter(job.name.casefold() for job in jobs).most_common(1)[0]
@@ -75,17 +82,16 @@ def _at(place: str) -> Iterator[None]:
         raise UsageError(f"{place}: {error}") from None
 
 
-def _expand(table: Mapping[str, Any], home: Path, folder: Path) -> Iterator[Job]:
+def _expand(table: Mapping[str, Any], folder: Path) -> Iterator[Job]:
     if "model" not in table:
         raise UsageError("it has no `model`")
-    name = table.get("name", _find(home, table["model"]).stem)
+    name = table.get("name", table["model"].stem)
     values: dict[str, Any] = {"output": f"{name}.bin", "verify": "min_snr" in table}
     values |= {key: value for key, value in table.items() if key in _CONVERT}
     files = {key: values[key] for key in WRITTEN if key in values}
     for key, text in {"name": name, **files}.items():
-        _check_plain(key, text)
-    values |= {key: _find(home, values[key]) for key in PATHS if key in values and key not in files}
-    values["constants"] = {key: _constant(home, value) for key, value in values.get("constants", {}).items()}
+        if not _PLAIN_NAME.fullmatch(text):
+            raise UsageError(f"{key} must be a plain file name, not {text!r}")
     choices = [_choices(axis, values.get(axis, getattr(Options, axis))) for axis in _AXES]
     for chosen in itertools.product(*choices):
         full_name = "-".join([name, *chosen])
@@ -93,14 +99,9 @@ def _expand(table: Mapping[str, Any], home: Path, folder: Path) -> Iterator[Job]
         options = Options(**values | dict(zip(_AXES, chosen)) | places)
         if options.precision == "fp16" and options.encodings is None:  # these are for the table's other precisions
             options = dataclasses.replace(options, calibration=None, save_encodings=None)
-        job = Job(full_name, _find(home, table["model"]), options, **{key: table[key] for key in _OWN if key in table})
+        job = Job(full_name, table["model"], options, **{key: table[key] for key in _OWN if key in table})
         _check(job)
         yield job
-
-
-def _check_plain(key: str, text: str) -> None:
-    if not _PLAIN_NAME.fullmatch(text):
-        raise UsageError(f"{key} must be a plain file name, not {text!r}")
 
 
 def _choices(axis: str, given: Any) -> list[Any]:
@@ -108,21 +109,6 @@ def _choices(axis: str, given: Any) -> list[Any]:
         raise UsageError(f"{axis} is an empty list")
     choices = given if isinstance(given, list) else [given]
     return list(dict.fromkeys(find_soc(each).name if axis == "soc" else each for each in choices))
-
-
-def _find(home: Path, text: str) -> Path:
-    if "\0" in text:
-        raise UsageError(f"{text!r} is no path")
-    return (home / text.replace("\\", "/")).absolute()  # a manifest that was written on Windows runs on Linux
-
-
-def _constant(home: Path, value: Any) -> Any:
-    import numpy as np
-
-    try:
-        return np.load(_find(home, value), allow_pickle=False) if isinstance(value, str) else value
-    except (OSError, ValueError, EOFError) as error:
-        raise UsageError(f"the constant {value!r} cannot be read: {error}") from None
 
 
 def _check(job: Job) -> None:

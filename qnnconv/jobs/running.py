@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from multiprocessing.pool import ThreadPool  # unlike ThreadPoolExecutor's, its threads do not delay an exit on Ctrl-C
 from pathlib import Path
 
 from qnnconv.errors import QnnconvError, SdkError, UsageError
@@ -13,14 +13,18 @@ from qnnconv.files import PathLike
 from qnnconv.files.staging import StagedFiles
 from qnnconv.frontend.reader import read_model
 from qnnconv.jobs import memory, summaries
-from qnnconv.jobs.gates import Figures, broken_gates, change_percent, read_baselines
+from qnnconv.jobs.cluster import ClusterRunner
+from qnnconv.jobs.gates import broken_gates, change_percent, read_baselines
 from qnnconv.jobs.local import LocalRunner
 from qnnconv.jobs.manifest import Job, read_manifest
-from qnnconv.jobs.outcome import Outcome, Runner
+from qnnconv.jobs.summaries import Outcome
 from qnnconv.options import WRITTEN, named_paths
+from qnnconv.outputs.report import Figures
 from qnnconv.outputs.result import Result
 from qnnconv.outputs.sources import source_files
 
+Runner = LocalRunner | ClusterRunner
+Outcomes = dict[str, Outcome]  # by the job's name
 _DEVICES_AT_ONCE = 8
 
 
@@ -41,9 +45,10 @@ def batch(
     index, shards = shard
     if not 1 <= index <= shards:
         raise UsageError(f"there is no shard {index} of {shards}: they count from 1")
-    everything, earlier = read_manifest(Path(manifest), Path(output)), read_baselines(baselines)
-    keep = [Path(manifest), *map(Path, baselines)]
-    everything = [_surveyed(job, keep, cache) for job in everything]
+    everything = read_manifest(Path(manifest), Path(output))
+    earlier = read_baselines(baselines)
+    keep = {Path(manifest), *map(Path, baselines)}
+    everything = [_with_memory_need(job, keep, cache) for job in everything]
     chosen = everything[index - 1 :: shards]
     part = f"-{index}of{shards}" if shards > 1 else ""
     views = [(Path(output, f"report{part}.json"), summaries.as_json)]
@@ -55,47 +60,50 @@ def batch(
         for path in (path for job in chosen for path in named_paths(job.options, WRITTEN).values()):
             staged.reserve(path)
         outcomes = {job.name: Outcome(job.name) for job in chosen}
-        runner = _runner(scheduler, memory.Budget(memory_mb or memory.usable_mb()))
-        convert = functools.partial(_convert, runner, earlier, list(dict.fromkeys(keep)))
-        with ThreadPoolExecutor(jobs or runner.slots) as pool, contextlib.ExitStack() as stack:
-            stack.callback(runner.close)  # so that on Ctrl-C the threads have nothing left to wait for
-            stack.callback(pool.shutdown, wait=False, cancel_futures=True)
-            largest_first = sorted(chosen, key=lambda job: -(job.memory_mb or 0))
-            for future in as_completed([pool.submit(convert, job, outcomes[job.name]) for job in largest_first]):
-                if not _awaits_device(job := future.result(), outcomes[job.name]):
+        budget = memory.Budget(memory_mb or memory.usable_mb())
+        runner = LocalRunner(budget) if scheduler is None else ClusterRunner(scheduler, budget)
+        largest_first = sorted(chosen, key=lambda job: -(job.memory_mb or 0))
+        convert = functools.partial(_convert, runner, earlier, keep, outcomes)
+        for_devices = []
+        converters = ThreadPool(jobs or runner.slots)
+        try:
+            for job in converters.imap_unordered(convert, largest_first):
+                if job.hub and outcomes[job.name].status == "passed":
+                    for_devices.append(job)
+                else:
                     progress(outcomes[job.name])
-        for outcome in _on_devices([(j, outcomes[j.name]) for j in chosen if _awaits_device(j, outcomes[j.name])]):
-            progress(outcome)
+        finally:
+            converters.terminate()  # which drops the jobs that have not started
+            runner.close()
+            converters.join()  # the others remove their drafts
+        with ThreadPool(_DEVICES_AT_ONCE) as pool:
+            for outcome in pool.imap_unordered(lambda job: _on_device(job, outcomes[job.name]), for_devices):
+                progress(outcome)
         for draft, view in written:
             draft.write_text(view(list(outcomes.values())), encoding="utf-8")
     return list(outcomes.values())
 
 
-def _surveyed(job: Job, keep: list[Path], cache: bool) -> Job:
+def _with_memory_need(job: Job, keep: set[Path], cache: bool) -> Job:
     """The job with its need of memory filled in. Its sources join `keep`, so that no other job overwrites them."""
     try:
         sources = source_files(read_model(job.model), job.options)
     except (QnnconvError, OSError):  # which the job will report
         sources = {"model": [job.model] if job.model.is_file() else []}
-    keep += [file for files in sources.values() for file in files]
+    keep.update(*sources.values())
     need = job.memory_mb or memory.expected_mb(sum(file.stat().st_size for file in sources["model"]))
     options = dataclasses.replace(job.options, cache=job.options.cache and cache)
     return dataclasses.replace(job, memory_mb=need, options=options)
 
 
-def _runner(scheduler: str | None, budget: memory.Budget) -> Runner:
-    if scheduler is None:
-        return LocalRunner(budget)
-    from qnnconv.jobs.cluster import ClusterRunner
+def _convert(runner: Runner, earlier: Mapping[str, Figures], keep: set[Path], outcomes: Outcomes, job: Job) -> Job:
+    outcome = outcomes[job.name]
 
-    return ClusterRunner(scheduler, budget)
-
-
-def _convert(runner: Runner, earlier: Mapping[str, Figures], keep: list[Path], job: Job, outcome: Outcome) -> Job:
     def judge(result: Result) -> None:
         outcome.result = result
-        outcome.change_percent = change_percent(result, earlier.get(job.name, {}))
-        if job.max_regression_percent is not None and job.name not in earlier:
+        if job.name in earlier:
+            outcome.change_percent = change_percent(result, earlier[job.name])
+        elif job.max_regression_percent is not None:
             outcome.notes.append("no baseline has this job, so max_regression_percent was not checked")
         if broken := list(broken_gates(job, result, outcome.change_percent)):
             raise QnnconvError("\n".join(broken))
@@ -103,18 +111,6 @@ def _convert(runner: Runner, earlier: Mapping[str, Figures], keep: list[Path], j
     with _recording(outcome):
         runner.deliver(job, keep, judge)
     return job
-
-
-def _awaits_device(job: Job, outcome: Outcome) -> bool:
-    return job.hub is not None and outcome.status == "passed"
-
-
-def _on_devices(waiting: Sequence[tuple[Job, Outcome]]) -> Iterator[Outcome]:
-    if waiting:
-        from multiprocessing.pool import ThreadPool  # whose threads Ctrl-C does not wait for
-
-        with ThreadPool(_DEVICES_AT_ONCE) as pool:
-            yield from pool.imap_unordered(lambda pair: _on_device(*pair), waiting)
 
 
 def _on_device(job: Job, outcome: Outcome) -> Outcome:

@@ -1,22 +1,38 @@
-"""A batch's outcomes as JSON, JUnit XML, Markdown and lines for a terminal."""
+"""What became of each job, as JSON, JUnit XML, Markdown and lines for a terminal."""
 
-import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
 from xml.etree import ElementTree
 
-from qnnconv.files.records import as_plain
+from qnnconv.files import records
 from qnnconv.files.text import printable
-from qnnconv.jobs.outcome import Outcome
+from qnnconv.outputs.report import HEADER
 from qnnconv.outputs.report.terminal import size_text, summary
+from qnnconv.outputs.result import Result
 
-FORMAT = 1
+if TYPE_CHECKING:
+    from qnnconv.hub.service import DeviceRun
+
 _COLUMNS = ("Estimate", "Size", "Least SNR", "Since baseline", "On device")
 
 
+@dataclass
+class Outcome:
+    name: str
+    status: Literal["passed", "failed", "error"] = "passed"  # an error is a crash or a time-out
+    problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    seconds: float = 0.0
+    result: Result | None = None
+    change_percent: dict[str, float] = field(default_factory=dict)  # in cycles and size, since the baseline
+    device: "DeviceRun | None" = None
+
+
 def as_json(outcomes: Sequence[Outcome]) -> str:
-    return json.dumps({"format": FORMAT, "jobs": as_plain(outcomes)}, indent=1) + "\n"
+    return records.as_json({"jobs": outcomes}, HEADER)
 
 
 def as_junit(outcomes: Sequence[Outcome]) -> str:
@@ -77,6 +93,6 @@ def _figures(outcome: Outcome) -> dict[str, str]:
 
 
 def _code(text: str) -> str:
-    """A code span, in which no markup, link or mention is live. A job's name holds no bar."""
+    """A code span, in which no markup, link or mention is live. A job's name has no `|`, which would end the cell."""
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
     return f"{fence} {printable(text)} {fence}" if "`" in text else f"`{printable(text)}`"

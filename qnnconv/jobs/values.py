@@ -1,62 +1,68 @@
-"""Checking the values of a TOML table against Python types."""
+"""Converting the values of a TOML table to Python types, with errors in the words of TOML."""
 
 import difflib
-import typing
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+import functools
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec import inspect
 
 from qnnconv.errors import UsageError
-from qnnconv.files.records import alternatives, takes_path
 
-_WORDS = {str: "text in quotes", int: "a whole number", float: "a number", bool: "true or false"}
-ARRAY = "ArrayLike"  # as `Options` quotes it
+_WORDS = {
+    inspect.StrType: "text in quotes",
+    inspect.IntType: "a whole number",
+    inspect.FloatType: "a number",
+    inspect.BoolType: "true or false",
+    Path: "a path in quotes",
+    np.ndarray: "numbers or the path of an .npy file",
+}
 
 
-def check_table(table: Mapping[str, Any], types: Mapping[str, Any]) -> None:
+def read_table(table: Mapping[str, Any], types: Mapping[str, Any], home: Path) -> dict[str, Any]:
+    """Each value as the type of its key. Paths are relative to `home`."""
+    values = {}
     for key, value in table.items():
         if key not in types:
             near = difflib.get_close_matches(key.lower().replace("-", "_").removeprefix("no_"), types, 1)
             hint = f"Did you mean {near[0]!r}?" if near else f"The keys are {', '.join(types)}"
             raise UsageError(f"unknown key {key!r}. {hint}")
-        if not _fits(value, types[key]):
-            raise UsageError(f"{key} must be {_describe(types[key])}, not {value!r}")
+        try:
+            values[key] = msgspec.convert(value, types[key], dec_hook=functools.partial(_path_or_array, home))
+            if isinstance(value, float) and not math.isfinite(value):
+                raise msgspec.ValidationError
+        except msgspec.ValidationError:
+            raise UsageError(f"{key} must be {_describe(inspect.type_info(types[key]))}, not {value!r}") from None
+    return values
 
 
-def _fits(value: Any, annotation: Any) -> bool:
-    if len(members := alternatives(annotation)) > 1:
-        return any(_fits(value, member) for member in members)
-    kind, arguments = typing.get_origin(annotation), typing.get_args(annotation)
-    if members == (ARRAY,):
-        return _is_array(value) or (isinstance(value, str) and value.lower().endswith(".npy"))
-    if takes_path(annotation):
-        return isinstance(value, str)
-    if kind is Literal:
-        return value in arguments
-    if kind in (Mapping, dict):
-        return isinstance(value, dict) and all(_fits(each, arguments[1]) for each in value.values())
-    if kind in (Sequence, list, tuple):
-        return isinstance(value, list) and all(_fits(each, arguments[0]) for each in value)
-    if annotation is float:
-        return type(value) in (int, float) and abs(value) < 1e300
-    return annotation is Any or type(value) is annotation
+def _path_or_array(home: Path, kind: type, value: Any) -> Any:
+    if kind is Path and isinstance(value, str) and "\0" not in value:
+        return (home / value.replace("\\", "/")).absolute()  # a manifest that was written on Windows runs on Linux
+    if kind is np.ndarray and isinstance(value, str) and value.lower().endswith(".npy"):
+        try:
+            return np.load(_path_or_array(home, Path, value), allow_pickle=False)
+        except (OSError, ValueError, EOFError) as error:
+            raise UsageError(f"the constant {value!r} cannot be read: {error}") from None
+    if kind is np.ndarray and (numbers := np.asarray(value)).dtype.kind in "biuf":
+        return numbers
+    raise TypeError  # which msgspec turns into a ValidationError
 
 
-def _is_array(value: Any) -> bool:
-    return all(map(_is_array, value)) if isinstance(value, list) else isinstance(value, int | float)
-
-
-def _describe(annotation: Any) -> str:
-    if alternatives(annotation) == (ARRAY,):
-        return "numbers or the path of an .npy file"
-    if takes_path(annotation):
-        return "a path in quotes"
-    if len(members := alternatives(annotation)) > 1:
-        return ", or ".join(_describe(member) for member in members if member is not type(None))
-    kind, arguments = typing.get_origin(annotation), typing.get_args(annotation)
-    if kind is Literal:
-        return f"one of {', '.join(map(repr, arguments))}"
-    if kind in (Mapping, dict):
-        return "a table" if arguments[1] is Any else f"a table where each value is {_describe(arguments[1])}"
-    if kind in (Sequence, list, tuple):
-        return f"a list where each item is {_describe(arguments[0])}"
-    return _WORDS.get(annotation, str(annotation))
+def _describe(kind: inspect.Type) -> str:
+    match kind:
+        case inspect.UnionType():
+            return ", or ".join(_describe(each) for each in kind.types if not isinstance(each, inspect.NoneType))
+        case inspect.LiteralType():
+            return f"one of {', '.join(map(repr, kind.values))}"
+        case inspect.ListType():
+            return f"a list where each item is {_describe(kind.item_type)}"
+        case inspect.DictType(value_type=inspect.AnyType()):
+            return "a table"
+        case inspect.DictType():
+            return f"a table where each value is {_describe(kind.value_type)}"
+    return _WORDS[kind.cls if isinstance(kind, inspect.CustomType) else type(kind)]

@@ -1,16 +1,14 @@
 """manifest.json: what a bundle holds, and how to drive it."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 
 from qnnconv.errors import QnnconvError
-from qnnconv.files.records import as_plain, from_plain
-from qnnconv.llm.export import read_json
+from qnnconv.files.records import as_json, read_record
 from qnnconv.sdk.compiler import Estimate
 
 MANIFEST, TOKENIZER = "manifest.json", "tokenizer.json"
-FORMAT, VERSION = "qnnconv-llm", 1
+HEADER = {"format": "qnnconv-llm", "version": 1}
 
 
 @dataclass
@@ -39,6 +37,12 @@ class Manifest:
     source_bytes: int
     notes: list[str]
 
+    def __post_init__(self) -> None:
+        if not (self.parts and self.context > 1 and self.chunk > 1):
+            raise ValueError("it needs parts, a context and a chunk")
+        if strays := [name for name in self.files if Path(name).name != name]:
+            raise ValueError(f"{strays[0]!r} is outside the bundle")
+
     @property
     def files(self) -> list[str]:
         return [TOKENIZER, *self.tables.values(), *(part.file for part in self.parts)]
@@ -49,22 +53,11 @@ class Manifest:
         return sum(each.microseconds for each in estimates if each) / 1e6 if all(estimates) else None
 
     def write(self, path: Path) -> None:
-        path.write_text(json.dumps({"format": FORMAT, "version": VERSION, **as_plain(self)}, indent=1) + "\n")
+        path.write_text(as_json(self, HEADER))
 
 
 def read_manifest(folder: Path) -> Manifest:
-    path = folder / MANIFEST
-    content = read_json(path) if path.is_file() else {}
-    if content.pop("format", None) != FORMAT:
+    if not (path := folder / MANIFEST).is_file():
         raise QnnconvError(f"{folder} is not a bundle: it has no {MANIFEST} that `qnnconv llm` wrote")
-    if (version := content.pop("version", None)) != VERSION:
-        raise QnnconvError(f"{path} has version {version}, but this qnnconv reads version {VERSION}. Convert again")
-    try:
-        manifest: Manifest = from_plain(Manifest, content)
-        if not (manifest.parts and all(type(n) is int and n > 1 for n in (manifest.context, manifest.chunk))):
-            raise ValueError("it needs parts, a context and a chunk")
-        if strays := [name for name in manifest.files if Path(name).name != name]:
-            raise ValueError(f"{strays[0]!r} is outside the bundle")
-    except (TypeError, KeyError, ValueError, AttributeError) as error:
-        raise QnnconvError(f"{path} is damaged: {error}") from None
-    return manifest
+    complaint = QnnconvError(f"{path} is damaged, or this qnnconv did not write it. Convert again")
+    return read_record(path, Manifest, HEADER, complaint)

@@ -3,14 +3,13 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from qnnconv.errors import QnnconvError, UsageError
 from qnnconv.files.staging import StagedFiles
 from qnnconv.options import WRITTEN, ModelSource, Options, named_paths
-from qnnconv.outputs.report import shows_layers, write_report
 from qnnconv.sdk.chips import find_soc
 from qnnconv.sdk.toolchain import Toolchain
 
@@ -30,16 +29,22 @@ def convert_with(source: ModelSource, options: Options) -> "Result":
     """Convert an ONNX model, given as a path or a ModelProto, to a QNN context binary."""
     find_soc(options.soc)
     with toolchain_for(options) as toolchain:
+
+        def build(model: "Model", drafted: Options, draft: Path) -> "Result":
+            if options.cache:
+                toolchain.preload()  # only now is it known that the cache has missed
+            return write_draft(model, drafted, toolchain, draft)
+
         if not options.cache:
             toolchain.preload()  # the SDK loads while we import
-        return deliver(source, options, lambda model, options, draft: write_draft(model, options, toolchain, draft))
+        return deliver(source, options, build)
 
 
 def deliver(
     source: ModelSource,
     options: Options,
     build: Build,
-    keep: Sequence[Path] = (),
+    keep: Collection[Path] = (),
     accept: Callable[["Result"], None] = lambda result: None,
 ) -> "Result":
     """Put every output in place, calling `build` unless the cache has them.
@@ -47,6 +52,7 @@ def deliver(
     No output replaces a source, or a file in `keep`. `accept` may raise to discard the finished drafts.
     """
     from qnnconv.frontend.reader import read_model
+    from qnnconv.outputs.report import write_report
     from qnnconv.outputs.sources import source_files
 
     targets = named_paths(options, WRITTEN)
@@ -70,7 +76,7 @@ def deliver(
         accept(result)
         staged.adopt(sorted(set(draft.parent.iterdir()) - {draft}), targets["output"].parent)
         if report:
-            write_report(result, report)
+            write_report(result, options, report)
     return result
 
 
@@ -88,7 +94,7 @@ def write_draft(model: "Model", options: Options, toolchain: Toolchain, draft: P
         result = write_ep_context(model, options, toolchain, draft)
     else:
         result, _ = write_binary(model, options, toolchain, draft)
-    if shows_layers(options):
+    if options.verify and options.reports_html:  # comparing layers takes a second compile, and only HTML shows them
         try:
             result.layers = compare_model(model, options, toolchain)
         except QnnconvError as error:  # such as for a model that runs partly on the CPU

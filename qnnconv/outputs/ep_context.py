@@ -69,13 +69,18 @@ def _joint_result(support: SupportAnalysis, split: Split, draft: Path) -> Result
         size_bytes=sum(draft.with_name(name).stat().st_size for name in (draft.name, *beside)),
         inputs=support.inputs,
         outputs=[_port(support, name) for name in support.outputs],
-        estimate=Estimate(estimates[0].soc, *map(sum, zip(*(each[1:] for each in estimates)))) if estimates else None,
+        estimate=_total(estimates) if estimates else None,
         floor_cycles=sum(each.floor_cycles or 0 for each in results) or None,
         ops=dict(sum((Counter(each.ops) for each in results), Counter[str]())),
         rewrites=dict(sum((Counter(each.rewrites) for each in results), Counter[str]())),
         notes=list(dict.fromkeys(notes)),
         snr_db=results[0].snr_db if whole else {},
     )
+
+
+def _total(estimates: list[Estimate]) -> Estimate:
+    socs, *figures = zip(*map(dataclasses.astuple, estimates))
+    return Estimate(socs[0], *map(sum, figures))
 
 
 def _cpu_notes(support: SupportAnalysis, split: Split) -> list[str]:

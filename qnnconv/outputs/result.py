@@ -1,8 +1,6 @@
 """What a conversion reports."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from qnnconv.checking.layer_table import Layers
 from qnnconv.samples.arrays import Port
@@ -20,28 +18,8 @@ class Result:
     estimate: Estimate | None  # None where the SDK has no estimator for the SoC
     ops: dict[str, int]  # how many of each the SDK was given
     rewrites: dict[str, int]  # how often each fired
-    notes: list[str] = field(default_factory=list)  # where the binary's edge differs from the model's, and the like
+    notes: list[str] = field(default_factory=list)  # such as where the binary's ports differ from the model's
     snr_db: dict[str, float] = field(default_factory=dict)  # by output, where it was measured
     layers: Layers | None = None  # measured for an HTML report with --verify
     floor_cycles: int | None = None  # the least that arithmetic and memory traffic allow, where the limits are known
     cached: bool = False  # whether it came from the cache
-
-
-class Comparison(NamedTuple):
-    """One output of a real device against ONNX Runtime's."""
-
-    name: str
-    snr_db: float
-    passed: bool
-    on_device: str  # the first few values
-    on_cpu: str
-
-
-class Measurement(NamedTuple):
-    """A run on a real device."""
-
-    device: str
-    runtime: str  # the QNN version that it ran on
-    url: str  # the job's page on AI Hub
-    microseconds: int
-    outputs: Sequence[Comparison] = ()

@@ -5,8 +5,9 @@ import os
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO
 
 import numpy as np
 
@@ -17,7 +18,8 @@ Sample = dict[str, Array]  # a value for each input, or for each output
 Arrays = Mapping[str, Array] | str | os.PathLike[str]
 
 
-class Port(NamedTuple):
+@dataclass(frozen=True)
+class Port:
     """An input or output. If it is quantized, real = (code + offset) * scale."""
 
     name: str

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
@@ -35,7 +36,8 @@ class Event(IntEnum):
     SIMULATED_MICROSECONDS = 2019
 
 
-class Estimate(NamedTuple):
+@dataclass(frozen=True)
+class Estimate:
     """Qualcomm's prediction for one run of a graph."""
 
     soc: str

@@ -4,8 +4,9 @@ import contextlib
 import threading
 import weakref
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from qnnconv.errors import QnnconvError, SdkError
 from qnnconv.files import PathLike
@@ -22,13 +23,15 @@ from qnnconv.sdk.process import SdkProcess
 HTP_BACKEND = 6
 
 
-class GraphInfo(NamedTuple):
+@dataclass(frozen=True)
+class GraphInfo:
     name: str
     inputs: list[Port]
     outputs: list[Port]
 
 
-class BinaryInfo(NamedTuple):
+@dataclass(frozen=True)
+class BinaryInfo:
     size_bytes: int
     sdk_version: str  # the oldest runtime that loads it
     soc_model: int | None

@@ -1,18 +1,18 @@
 """--tune: searching a plan's choices against Qualcomm's estimator, and the file that keeps the outcome."""
 
 import contextlib
-import json
 import os
 import threading
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from qnnconv import pipeline
 from qnnconv.errors import QnnconvError, SdkError, UnsupportedModel
 from qnnconv.files import PathLike
+from qnnconv.files.records import as_json, read_record
 from qnnconv.graph import Graph
 from qnnconv.graph.cost import floor_cycles
 from qnnconv.passes.fp16 import make_fp16_safe
@@ -22,7 +22,7 @@ from qnnconv.sdk.chips import estimator_for
 from qnnconv.sdk.level import level_for
 from qnnconv.sdk.toolchain import Toolchain
 
-FORMAT = 1
+HEADER = {"format": 1}
 MAX_AT_ONCE = 4  # each trial holds a copy of the weights
 ALTERNATIVES: Mapping[str, Sequence[int]] = {
     "level": (1, 3, 2),
@@ -32,21 +32,23 @@ ALTERNATIVES: Mapping[str, Sequence[int]] = {
 }
 
 
-def read_tuning(path: PathLike) -> Choices:
-    try:
-        stored = json.loads(Path(path).read_bytes())
-        if stored["format"] != FORMAT:
-            raise ValueError(f"it has format {stored['format']!r}, and this release reads {FORMAT}")
-        for name, value in stored["choices"].items():
-            if value not in (*ALTERNATIVES.get(name, ()), None) or name not in ALTERNATIVES:
+@dataclass
+class _TuningFile:
+    choices: dict[str, bool | int | None]  # None leaves a choice at its default
+
+    def __post_init__(self) -> None:
+        for name, value in self.choices.items():
+            if name not in ALTERNATIVES or value not in (*ALTERNATIVES[name], None):
                 raise ValueError(f"{name!r} cannot be {value!r}")
-        return Choices(**{name: value for name, value in stored["choices"].items() if value is not None})
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise QnnconvError(f"{path} is not a tuning file ({error}). Make one with --tune") from None
+
+
+def read_tuning(path: PathLike) -> Choices:
+    stored = read_record(path, _TuningFile, HEADER, QnnconvError(f"{path} is not a tuning file. Make one with --tune"))
+    return Choices(**{name: value for name, value in stored.choices.items() if value is not None})  # type: ignore[arg-type]
 
 
 def write_tuning(path: Path, choices: Choices) -> None:
-    path.write_text(json.dumps({"format": FORMAT, "choices": choices._asdict()}, indent=1) + "\n", encoding="utf-8")
+    path.write_text(as_json({"choices": choices._asdict()}, HEADER), encoding="utf-8")
 
 
 def tune(graph: Graph, start: Plan, samples: Samples, toolchain: Toolchain, seconds: float) -> Plan:

@@ -71,8 +71,9 @@ def test_regressions_are_measured_against_an_earlier_report(batch, tmp_path):
     assert "was not checked" in batch(text, into="old").output
     report = json.loads((baseline := tmp_path / "old/report.json").read_text())
     assert batch(text, "--baseline", baseline).exit_code == 0
-    report["jobs"][0]["result"]["estimate"]["cycles"] /= 1.25
-    report["jobs"][0]["result"]["size_bytes"] /= 1.04
+    result = report["jobs"][0]["result"]
+    result["estimate"]["cycles"] = round(result["estimate"]["cycles"] / 1.25)
+    result["size_bytes"] = round(result["size_bytes"] / 1.04)
     baseline.write_text(json.dumps(report))
     assert batch(text, "--baseline", baseline).exit_code == 1
     assert jobs_in(tmp_path / "out/report.json")["digits-SA8255-fp16"]["problems"] == [

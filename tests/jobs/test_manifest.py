@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from qnnconv.cli.convert import convert
 from qnnconv.errors import UsageError
 from qnnconv.jobs.manifest import KEYS, read_manifest
-from qnnconv.jobs.values import check_table
+from qnnconv.jobs.values import read_table
 
 JOB = '[[job]]\nmodel = "m.onnx"\n'
 
@@ -57,9 +57,13 @@ def test_every_convert_option_is_a_key_that_takes_what_the_command_line_does():
     for parameter in convert.params:
         assert parameter.name in KEYS
         if choices := getattr(parameter.type, "choices", None):
-            check_table({parameter.name: choices[-1]}, KEYS)
+            assert read_table({parameter.name: choices[-1]}, KEYS, Path()) == {parameter.name: choices[-1]}
         elif getattr(parameter, "is_flag", False):
-            check_table({parameter.name: True}, KEYS)
+            assert read_table({parameter.name: True}, KEYS, Path()) == {parameter.name: True}
+
+
+def test_verbose_is_a_switch_or_a_level(read):
+    assert [read(f"{JOB}verbose = {value}")[0].options.verbose for value in ("true", "2")] == [1, 2]
 
 
 def test_a_file_saved_on_windows_reads_the_same(read):
@@ -82,6 +86,7 @@ def test_a_file_saved_on_windows_reads_the_same(read):
         (JOB + "dims = { n = 1.5 }", "dims must be a table where each value is a whole number"),
         (JOB + 'outputs = "y"', "outputs must be a list"),
         (JOB + 'constants = { a = "1" }', "numbers or the path of an .npy file"),
+        (JOB + "constants = { a = [[1], [2, 3]] }", "numbers or the path of an .npy file"),
         (JOB + 'constants = { a = "no.npy" }', "'no.npy' cannot be read"),
         (JOB + 'hub = "yes"', "one of 'profile', 'verify'"),
         (JOB + 'hub = "profile"\noutput = "m.dlc"', "hub takes a context binary"),

@@ -12,7 +12,7 @@ from support import make_model, normal
 import qnnconv
 from qnnconv.frontend import builder
 from qnnconv.frontend.reader import read_model
-from qnnconv.options import PATHS, READ, TYPES, WRITTEN, Options
+from qnnconv.options import READ, TYPES, WRITTEN, Options
 from qnnconv.outputs.cache.key import Uncacheable, cache_key
 from qnnconv.outputs.cache.store import Entry
 from qnnconv.outputs.sources import source_files
@@ -100,7 +100,7 @@ def test_external_data_inside_a_subgraph_is_a_source(tmp_path):
     assert tmp_path / "deep.data" in source_files(read_model(tmp_path / "m.onnx"), Options())["model"]
 
 
-@pytest.mark.parametrize("name", sorted(TYPES.keys() - {*PATHS, "cache", "progress", "verbose"}))
+@pytest.mark.parametrize("name", sorted(TYPES.keys() - {*READ, *WRITTEN, "sdk", "cache", "progress", "verbose"}))
 def test_every_option_is_in_the_key(name):
     model, options = read_model(DIGITS), Options("a.bin")
     before = cache_key(model, options, {"model": [DIGITS]}, find_sdk())

@@ -46,7 +46,7 @@ def test_the_json_report_is_versioned_and_holds_the_estimate(digits, tmp_path):
     result = qnnconv.convert(digits, tmp_path / "a.bin", soc="SA8255", report=tmp_path / "a.json")
     report = json.loads((tmp_path / "a.json").read_text())
     assert report["format"] == 1
-    assert report["estimate"] == result.estimate._asdict()
+    assert report["estimate"] == vars(result.estimate)
     assert report["estimate"]["cycles"] > report["floor_cycles"] > report["estimate"]["uncosted_ops"] == 0
     assert report["inputs"][0].items() >= {"name": "image", "dtype": "float32", "shape": [1, 1, 8, 8]}.items()
 

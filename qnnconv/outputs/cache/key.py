@@ -14,7 +14,6 @@ from typing import Any
 
 from qnnconv.frontend.reader import Model
 from qnnconv.options import TYPES, WRITTEN, Options, named_paths
-from qnnconv.outputs.report import shows_layers
 from qnnconv.sdk.locate import Sdk
 
 _WITHOUT_EFFECT = ("cache", "progress")
@@ -37,7 +36,7 @@ def cache_key(model: Model, options: Options, sources: Mapping[str, list[Path]],
     if model.path is None:
         parts["model"] = hashlib.sha256(model.proto.SerializeToString(deterministic=True)).hexdigest()
     parts["output"] = Path(options.output or "").suffix.lower()
-    parts["report"] = shows_layers(options)
+    parts["report"] = options.verify and options.reports_html  # then the result has each layer's SNR
     parts["sdk"] = [sysconfig.get_platform(), _library_hash(sdk.library("QnnHtp"))]
     return hashlib.sha256(json.dumps([parts, _software()], default=_spelt_out).encode()).hexdigest()
 

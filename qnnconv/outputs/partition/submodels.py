@@ -1,5 +1,6 @@
 """A part as an ONNX model of its own, and the nodes that fit a binary's inputs and outputs to the model's."""
 
+import dataclasses
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -77,7 +78,9 @@ def _crossing(support: SupportAnalysis, name: str) -> Crossing:
     assert tensor is not None
     outer = Port(name, tensor.shape, tensor.dtype)
     inner = edge_form(outer)
-    return Crossing(outer, inner if inner == outer else inner._replace(name=support.names.get_unique_name(name)))
+    return Crossing(
+        outer, inner if inner == outer else dataclasses.replace(inner, name=support.names.get_unique_name(name))
+    )
 
 
 def _add_constants(graph: "pb.GraphProto", support: SupportAnalysis, names: Iterable[str]) -> None:
