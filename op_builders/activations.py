@@ -70,18 +70,6 @@ class CeluBuilder(OpBuilder):
         return x.apply("Relu") + (x.apply("Min", 0) / alpha).apply("Expm1") * alpha
 
 
-@register("Softsign")
-class SoftsignBuilder(OpBuilder):
-    def build(self, x: Tensor) -> Tensor:
-        return x / (x.apply("Abs") + 1)
-
-
-@register("Mish")
-class MishBuilder(OpBuilder):
-    def build(self, x: Tensor) -> Tensor:
-        return x * x.apply("Softplus").apply("Tanh")
-
-
 @register("Swish")
 class SwishBuilder(OpBuilder):
     def build(self, x: Tensor, *, alpha: float = 1.0) -> Tensor:

@@ -45,7 +45,6 @@ class AttentionBuilder(OpBuilder):
         if bias is not None:  # a query that sees no key gives zeros
             blind = fn.reduce("ReduceMax", bias, [-1]).apply("Equal", -math.inf)
             if blind.scalar != 0:
-                steps = steps._replace(
-                    weights=fn.where(blind, 0, steps.weights), values=fn.where(blind, 0, steps.values)
-                )
+                weights, values = (fn.where(blind, 0, x) for x in (steps.weights, steps.values))
+                steps = steps._replace(weights=weights, values=values)
         return steps.values if q.rank == 4 else join_heads(steps.values), k, v, steps[:4][qk_matmul_output_mode]

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from op_builders.fused import total
 from op_builders.quantize_linear import UINT8, dequantize, weights_from_codes
 from qnnconv.frontend.builder import OpBuilder, register
 from qnnconv.graph import Array, Tensor
@@ -41,8 +42,7 @@ class MatMulNBitsBuilder(OpBuilder):
             (N, K), UINT8, lambda: _unpacked(packed.value.reshape(N, -1), bits)[:, :K]
         )
         w = weights_from_codes(codes, scales.value.reshape(N, blocks)[:, owners], zero[:, owners], x.dtype, bits)
-        y = fn.matmul(x, w.transpose((1, 0)))
-        return y if bias is None else y + bias
+        return total(fn.matmul(x, w.transpose((1, 0))), bias)
 
 
 @register("GatherBlockQuantized", domain="com.microsoft")
@@ -57,10 +57,7 @@ class GatherBlockQuantizedBuilder(OpBuilder):
             self.require(bits in (2, 4, 8), f"its table has {bits} bits, and only 2, 4 and 8 are defined")
             packed, shape = table, (*table.shape[:-1], table.shape[-1] * 8 // bits)
             table = self.model.graph.lazy_constant(shape, UINT8, lambda: _unpacked(packed.value, bits))
-            zero = (
-                2 ** (bits - 1) if zero_points is None else _unpacked(zero_points.value, bits)[..., : scales.shape[-1]]
-            )
-            zero_points = self.model.constant(zero, UINT8)
+            given = None if zero_points is None else _unpacked(zero_points.value, bits)[..., : scales.shape[-1]]
+            zero_points = self.model.constant(2 ** (bits - 1) if given is None else given, UINT8)
         real = dequantize(table, scales, zero_points, quantize_axis, block_size, scales.dtype)
-        rows: Tensor = self.call("Gather", real, indices, axis=gather_axis)
-        return rows
+        return self.call("Gather", real, indices, axis=gather_axis)

@@ -1,10 +1,10 @@
 """Changes of type."""
 
+from op_builders.quantize_linear import saturating_cast
 from qnnconv.errors import Refusal
 from qnnconv.frontend.builder import OpBuilder, register
 from qnnconv.frontend.weights import element_type
 from qnnconv.graph import DType, Tensor
-from qnnconv.graph import functions as fn
 from qnnconv.graph.integers import bits_of
 from qnnconv.graph.types import FLOAT32, is_float
 
@@ -16,13 +16,8 @@ def _convert(x: Tensor, dtype: DType, saturate: int) -> Tensor:
         raise Refusal("it converts strings, which the HTP has no type for", "Use --cpu-fallback")
     if "e8m0" in dtype.name:
         raise Refusal(f"{dtype} has a wider range than the fp16 that the HTP computes in", "Use --cpu-fallback")
-    if is_float(dtype) and bits_of(dtype) < 16:
-        import ml_dtypes
-
-        largest = float(ml_dtypes.finfo(dtype).max)
-        if saturate or bits_of(dtype) < 8:
-            x = fn.clip(x.cast(FLOAT32), -largest, largest)
-    return x.cast(dtype)
+    saturates = is_float(dtype) and bits_of(dtype) < (16 if saturate else 8)
+    return saturating_cast(x.cast(FLOAT32), dtype) if saturates else x.cast(dtype)
 
 
 @register("Cast")

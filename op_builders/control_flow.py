@@ -1,4 +1,4 @@
-"""Branches and loops. A binary has neither, so both are written out in line."""
+"""Branches and loops. A binary has neither, so branches are inlined and loops are unrolled."""
 
 from collections.abc import Sequence
 
@@ -12,6 +12,7 @@ from qnnconv.frontend.proto import pb
 from qnnconv.frontend.topology import needed_nodes, reads
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
+from qnnconv.graph.ops.definition import resized
 
 
 def truth(condition: Tensor) -> bool | None:
@@ -26,7 +27,7 @@ def truth(condition: Tensor) -> bool | None:
 
 
 def fixing(condition: Tensor) -> str:
-    """The cure for a choice that the HTP cannot make at run time."""
+    """The advice for a choice that the HTP cannot make at run time."""
     names = [repr(x.name) for x in condition.graph.order([condition]) if x.op == "Input" and x.size == 1]
     return f"Fix {' and '.join(names[:3])} with --constant, or use --cpu-fallback" if names else "Use --cpu-fallback"
 
@@ -124,9 +125,8 @@ class LoopBuilder(Unrolling):
                 break
             if known is None:
                 active = going if active is None else active & going
-                self._require_fixed_shapes(
-                    active, count, bounded=not index or trips <= MAX_STEPS or _has_constant_term(going)
-                )
+                bounded = not index or trips <= MAX_STEPS or _has_constant_term(going)
+                self._require_fixed_shapes(active, count, bounded)
             steps_left = trips - index - 1 if counted else 0
             require_steps(index + 1 + steps_left)
             inputs = [self.model.constant(index, np.int64), self.model.constant(True), *carried]
@@ -164,7 +164,7 @@ class LoopBuilder(Unrolling):
 
 
 def _has_constant_term(condition: Tensor) -> bool:
-    """As `error > tolerance and step < 10` has, whose second half will end the loop."""
+    """Whether it is like `error > tolerance and step < 10`, whose constant half will end the loop."""
     while condition.op == "Reshape":
         condition = condition.inputs[0]
     return condition.op == "And" and condition.inputs[1].is_constant
@@ -222,12 +222,10 @@ class ScanBuilder(Unrolling):
             state = results[:count]
             rows.append(results[count:])
         if not steps:  # a trial step gives the shapes of the empty outputs
-            blanks = [fn.squeeze(fn.full(x, _one_step(x, axis), 0), [axis]) for x, axis, _ in ways]
+            blanks = [
+                fn.squeeze(fn.full(x, resized(x.shape, fn.axis_of(x, axis), 1), 0), [axis]) for x, axis, _ in ways
+            ]
             rows.append(self.step(body, [*state, *blanks], 0)[count:])
         columns = zip(zip(*rows), scan_output_axes or zeros, scan_output_directions or zeros)
         stacked = [(stack(column[:: -1 if back else 1], axis), axis) for column, axis, back in columns]
         return [*state, *(fn.slice_axis(y, axis, 0, len(steps)) for y, axis in stacked)]
-
-
-def _one_step(x: Tensor, axis: int) -> list[int]:
-    return [1 if each == fn.axis_of(x, axis) else size for each, size in enumerate(x.shape)]

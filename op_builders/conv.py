@@ -36,7 +36,4 @@ class ConvBuilder(ConvolutionBuilder):
         return self.slide(x, w, bias, self.window(x, w, **attributes), group)
 
     def convolve(self, pixels: Tensor, w: Tensor, bias: Tensor | None, window: Window, group: int) -> Tensor:
-        filters = w.transpose((*range(2, w.rank), 1, 0))
-        return fn.conv(
-            pixels, filters, bias, stride=window.stride, pads=window.pads, dilation=window.dilation, group=group
-        )
+        return window.convolve(pixels, w.transpose((*range(2, w.rank), 1, 0)), bias, group)

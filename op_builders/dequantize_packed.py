@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from op_builders.pack import digits_of
 from qnnconv.errors import Refusal
 from qnnconv.frontend.builder import OpBuilder, register
 from qnnconv.frontend.standard import fold_with_onnx
@@ -34,8 +35,7 @@ def _nibbles(blocks: Tensor) -> Tensor:
 
 
 def _five_bits(blocks: Tensor) -> Tensor:
-    shifted = fn.unsqueeze(fn.slice_axis(blocks, 1, -20, -16), [2]) / 2 ** np.arange(8)
-    return _nibbles(blocks) + (shifted - shifted / 2 * 2).reshape((-1, BLOCK)) * 16
+    return _nibbles(blocks) + digits_of(fn.slice_axis(blocks, 1, -20, -16), 2, 8) * 16
 
 
 def _signed_bytes(blocks: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from op_builders.fused import Maybe, total
 from op_builders.quantize_linear import UINT8, dequantize
 from qnnconv.frontend.builder import OpBuilder, builders, register
 from qnnconv.graph import Tensor
@@ -25,7 +26,7 @@ class DynamicQuantizeLinearBuilder(OpBuilder):
         return x.apply("DynamicQuantizeLinear", scale, zero_point, span, dtype=UINT8), scale, zero_point.cast(UINT8)
 
 
-def centred(codes: Tensor, zero_point: Tensor | None, axis: int) -> Tensor:
+def centred(codes: Tensor, zero_point: Maybe, axis: int) -> Tensor:
     """The codes less their zero point, in 32 bits. Weights remember how few bits they need."""
     if zero_point is not None and zero_point.rank == 1 and zero_point.size > 1:
         zero_point = zero_point.reshape((-1,) + (1,) * (codes.rank - 1 - fn.axis_of(codes, axis)))
@@ -43,7 +44,7 @@ def centred(codes: Tensor, zero_point: Tensor | None, axis: int) -> Tensor:
 class MatMulIntegerBuilder(OpBuilder):
     """Exact in 32 bits, and slow, unless the sums are scaled straight back to floats."""
 
-    def build(self, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None) -> Tensor:
+    def build(self, a: Tensor, b: Tensor, a_zero: Maybe = None, b_zero: Maybe = None) -> Tensor:
         return fn.matmul(centred(a, a_zero, -2), centred(b, b_zero, -1))
 
 
@@ -51,9 +52,7 @@ class MatMulIntegerBuilder(OpBuilder):
 class ConvIntegerBuilder(OpBuilder):
     """Exact in 32 bits, and slow, unless the sums are scaled straight back to floats."""
 
-    def build(
-        self, x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None, **attributes: Any
-    ) -> Any:
+    def build(self, x: Tensor, w: Tensor, x_zero: Maybe = None, w_zero: Maybe = None, **attributes: Any) -> Any:
         return self.call("Conv", centred(x, x_zero, 1), centred(w, w_zero, 0), **attributes)
 
 
@@ -61,22 +60,18 @@ class ConvIntegerBuilder(OpBuilder):
 class MatMulIntegerToFloatBuilder(OpBuilder):
     def build(
         self, a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor,
-        a_zero: Tensor | None = None, b_zero: Tensor | None = None, bias: Tensor | None = None,
+        a_zero: Maybe = None, b_zero: Maybe = None, bias: Maybe = None,
     ) -> Tensor:  # fmt: skip
         x = dequantize(a, a_scale, a_zero, -2, dtype=a_scale.dtype)
-        y = fn.matmul(x, dequantize(b, b_scale, b_zero, -1, dtype=a_scale.dtype))
-        return y if bias is None else y + bias
+        return total(fn.matmul(x, dequantize(b, b_scale, b_zero, -1, dtype=a_scale.dtype)), bias)
 
 
 @register("DynamicQuantizeMatMul", domain="com.microsoft")
 class DynamicQuantizeMatMulBuilder(OpBuilder):
     """Runs in fp16, on the unrounded input."""
 
-    def build(
-        self, a: Tensor, b: Tensor, b_scale: Tensor, b_zero: Tensor | None = None, bias: Tensor | None = None
-    ) -> Tensor:
-        y = fn.matmul(a, dequantize(b, b_scale, b_zero, -1, dtype=a.dtype))
-        return y if bias is None else y + bias
+    def build(self, a: Tensor, b: Tensor, b_scale: Tensor, b_zero: Maybe = None, bias: Maybe = None) -> Tensor:
+        return total(fn.matmul(a, dequantize(b, b_scale, b_zero, -1, dtype=a.dtype)), bias)
 
 
 @register("DynamicQuantizeLSTM", domain="com.microsoft")
@@ -97,23 +92,19 @@ class QAttentionBuilder(OpBuilder):
     """As Attention, in fp16."""
 
     def build(
-        self, x: Tensor, w: Tensor, bias: Tensor, x_scale: Tensor, w_scale: Tensor, mask: Tensor | None = None,
-        x_zero: Tensor | None = None, w_zero: Tensor | None = None, past: Tensor | None = None, **attributes: Any,
+        self, x: Tensor, w: Tensor, bias: Tensor, x_scale: Tensor, w_scale: Tensor, mask: Maybe = None,
+        x_zero: Maybe = None, w_zero: Maybe = None, past: Maybe = None, **attributes: Any,
     ) -> Any:  # fmt: skip
-        real, weights = (
-            dequantize(x, x_scale, x_zero, dtype=bias.dtype),
-            dequantize(w, w_scale, w_zero, dtype=bias.dtype),
-        )
+        real = dequantize(x, x_scale, x_zero, dtype=bias.dtype)
+        weights = dequantize(w, w_scale, w_zero, dtype=bias.dtype)
         attention = builders()["com.microsoft", "Attention"](self.scope, self.node, self.opset)
         return attention.build(real, weights, bias, mask, past, **attributes)
 
 
 @register("QEmbedLayerNormalization", domain="com.microsoft")
 class QEmbedLayerNormalizationBuilder(OpBuilder):
-    def build(self, ids: Tensor, segment_ids: Tensor | None, *others: Any, **attributes: Any) -> Any:
-        tables, mask, scales, zero_points = others[:5], others[5], others[6:11], others[11:]
-        real = [
-            None if each[0] is None else dequantize(*each) for each in zip(tables, scales, zero_points, strict=True)
-        ]
+    def build(self, ids: Tensor, segment_ids: Maybe, *others: Any, **attributes: Any) -> Any:
+        tables, mask, scales, zeros = others[:5], others[5], others[6:11], others[11:]
+        real = [None if each[0] is None else dequantize(*each) for each in zip(tables, scales, zeros, strict=True)]
         embedding = builders()["com.microsoft", "EmbedLayerNormalization"](self.scope, self.node, self.opset)
         return embedding.build(ids, segment_ids, *real, mask, **attributes)

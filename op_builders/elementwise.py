@@ -61,12 +61,6 @@ class ModBuilder(OpBuilder):
         return a.apply("Rem", b) if fmod else floor_mod(a, b)
 
 
-@register("Reciprocal")
-class ReciprocalBuilder(OpBuilder):
-    def build(self, x: Tensor) -> Tensor:
-        return 1 / x
-
-
 @register("IsInf")
 class IsInfBuilder(OpBuilder):
     def build(self, x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:

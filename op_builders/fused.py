@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from op_builders.fused_norms import Maybe, total
 from qnnconv.frontend.builder import OpBuilder, register
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
+
+Maybe = Tensor | None
 
 # The attributes that each activation takes, in the order in which fused ops list their values.
 ACTIVATIONS = {
@@ -18,39 +19,49 @@ ACTIVATIONS = {
 }
 
 
-class ActivatedBuilder(OpBuilder):
+def total(first: Tensor, *others: Maybe) -> Tensor:
+    """The sum of the terms that the node has."""
+    return sum((x for x in others if x is not None), first)
+
+
+class FusedBuilder(OpBuilder):
+    def on_image(self, op: str, x: Tensor, *others: Maybe, channels_last: int = 0, **attributes: Any) -> Tensor:
+        """Build a standard op on an image that may be NHWC."""
+        if not channels_last:
+            return self.call(op, x, *others, **attributes)
+        return self.model.channels_last(self.call(op, self.model.channels_first(x), *others, **attributes))
+
     def activate(self, x: Tensor, activation: str, **attributes: Any) -> Tensor:
         self.require(not activation or activation in ACTIVATIONS, f"the activation {activation!r} is not built")
         return self.call(activation, x, **attributes) if activation else x
 
 
 @register("FusedConv", "NhwcFusedConv", domain="com.microsoft")
-class FusedConvBuilder(ActivatedBuilder):
+class FusedConvBuilder(FusedBuilder):
     def build(
         self, x: Tensor, w: Tensor, bias: Maybe = None, skip: Maybe = None, *,
         activation: str = "", activation_params: Sequence[float] = (), **attributes: Any,
     ) -> Tensor:  # fmt: skip
-        last = self.node.op_type == "NhwcFusedConv"
-        y = self.call("Conv", self.model.channels_first(x) if last else x, w, bias, **attributes)
-        y = total(self.model.channels_last(y) if last else y, skip)
-        return self.activate(y, activation, **dict(zip(ACTIVATIONS.get(activation, ()), activation_params)))
+        y = self.on_image("Conv", x, w, bias, channels_last=self.node.op_type == "NhwcFusedConv", **attributes)
+        return self.activate(
+            total(y, skip), activation, **dict(zip(ACTIVATIONS.get(activation, ()), activation_params))
+        )
 
 
 @register("NhwcConv", domain="com.microsoft")
-class NhwcConvBuilder(OpBuilder):
+class NhwcConvBuilder(FusedBuilder):
     def build(self, x: Tensor, w: Tensor, bias: Maybe = None, **attributes: Any) -> Tensor:
-        first = self.model.channels_first
-        return self.model.channels_last(self.call("Conv", first(x), first(w), bias, **attributes))
+        return self.on_image("Conv", x, self.model.channels_first(w), bias, channels_last=True, **attributes)
 
 
 @register("NhwcMaxPool", domain="com.microsoft")
-class NhwcMaxPoolBuilder(OpBuilder):
+class NhwcMaxPoolBuilder(FusedBuilder):
     def build(self, x: Tensor, **attributes: Any) -> Tensor:
-        return self.model.channels_last(self.call("MaxPool", self.model.channels_first(x), **attributes))
+        return self.on_image("MaxPool", x, channels_last=True, **attributes)
 
 
 @register("FusedGemm", domain="com.microsoft")
-class FusedGemmBuilder(ActivatedBuilder):
+class FusedGemmBuilder(FusedBuilder):
     def build(self, a: Tensor, b: Tensor, c: Maybe = None, *, activation: str = "", **attributes: Any) -> Tensor:
         own = {key: attributes.pop(key) for key in list(attributes) if key.startswith("activation_")}
         y = self.call("Gemm", a, b, c, **attributes)
@@ -85,7 +96,7 @@ class GemmFastGeluBuilder(OpBuilder):
 @register("QuickGelu", domain="com.microsoft")
 class QuickGeluBuilder(OpBuilder):
     def build(self, x: Tensor, *, alpha: float = 1.702) -> Tensor:
-        return x * (x * alpha).apply("Sigmoid")
+        return self.call("Swish", x, alpha=alpha)
 
 
 @register("BiasSplitGelu", domain="com.microsoft")

@@ -2,15 +2,10 @@
 
 import numpy as np
 
+from op_builders.fused import FusedBuilder, Maybe, total
 from qnnconv.frontend.builder import OpBuilder, register
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
-
-Maybe = Tensor | None
-
-
-def total(first: Tensor, *others: Maybe) -> Tensor:
-    return sum((x for x in others if x is not None), first)
 
 
 @register("SkipLayerNormalization", domain="com.microsoft")
@@ -49,18 +44,17 @@ class EmbedLayerNormalizationBuilder(OpBuilder):
 
 
 @register("GroupNorm", "SkipGroupNorm", domain="com.microsoft")
-class GroupNormBuilder(OpBuilder):
+class GroupNormBuilder(FusedBuilder):
     def build(
         self, x: Tensor, gain: Tensor, beta: Tensor, skip: Maybe = None, bias: Maybe = None, *,
         groups: int, activation: int, epsilon: float = 1e-5, channels_last: int = 1,
     ) -> tuple[Tensor, Tensor]:  # fmt: skip
         self.require(channels_last or skip is bias is None, "a skip or bias needs channels_last")
         x = total(x, bias, fn.unsqueeze(skip, [1, 2]) if skip is not None and skip.rank == 2 else skip)
-        image = self.model.channels_first(x) if channels_last else x
-        y = self.call(
-            "GroupNormalization", image, gain.cast(x.dtype), beta.cast(x.dtype), num_groups=groups, epsilon=epsilon
+        affine = gain.cast(x.dtype), beta.cast(x.dtype)
+        y = self.on_image(
+            "GroupNormalization", x, *affine, channels_last=channels_last, num_groups=groups, epsilon=epsilon
         )
-        y = self.model.channels_last(y) if channels_last else y
         return y * y.apply("Sigmoid") if activation else y, x
 
 

@@ -4,13 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from op_builders.fused import Maybe
 from op_builders.heads import additive_mask, after_past, attend, join_heads, per_batch, positions, split_heads
 from op_builders.rotary import rotate
 from qnnconv.frontend.builder import OpBuilder, register
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
-
-Maybe = Tensor | None
 
 
 @register("GroupQueryAttention", domain="com.microsoft")

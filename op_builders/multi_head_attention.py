@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from op_builders.fused import Maybe
 from op_builders.heads import (
     Attended,
     additive_mask,
@@ -16,7 +17,6 @@ from qnnconv.frontend.builder import OpBuilder, register
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
 
-Maybe = Tensor | None
 SHARED_BUFFER_CURE = "Export the model without past_present_share_buffer, or with GroupQueryAttention"
 
 
@@ -84,7 +84,8 @@ class MultiHeadAttentionBuilder(FusedAttentionBuilder):
             offsets = fn.split(b, 0, [width, width, b.size - 2 * width])
             parts = [part + offset if part.rank == 3 else part for part, offset in zip(parts, offsets)]
         q, k, v = (split_heads(part, num_heads) for part in parts)
-        k, v, past_length = after_past(past_k, k), after_past(past_v, v), 0 if past_k is None else past_k.shape[2]
+        k, v = after_past(past_k, k), after_past(past_v, v)
+        past_length = 0 if past_k is None else past_k.shape[2]
         steps = self.attend(q, k, v, padding, bias, past_length, scale, unidirectional, mask_filter_value)
         return join_heads(steps.values), k, v, steps.masked
 

@@ -34,10 +34,9 @@ class TfIdfVectorizerBuilder(OpBuilder):
         self.require(not pool_strings, "it reads strings, which the HTP has no type for", "Use --cpu-fallback")
         pool, texts, found = np.array(pool_int64s or [], np.int64), x.reshape((-1, x.shape[-1], 1)), []
         for length, (first, stop) in enumerate(itertools.pairwise([*ngram_counts, pool.size]), 1):
-            skips = (
-                range(max_skip_count + 1 if length > 1 else 1) if min_gram_length <= length <= max_gram_length else ()
-            )
-            found.append(_count(texts, pool[first:stop].reshape(-1, length), skips))
+            skips = range(max_skip_count + 1 if length > 1 else 1)
+            is_counted = min_gram_length <= length <= max_gram_length
+            found.append(_count(texts, pool[first:stop].reshape(-1, length), skips if is_counted else ()))
         counts = fn.concat(found, 1)
         scores = (counts.apply("Min", 1) if mode == "IDF" else counts).cast(FLOAT32)
         scores = scores * np.array(weights) if weights and mode != "TF" else scores

@@ -11,7 +11,7 @@ from qnnconv.graph.types import INT32, INT64
 
 
 # These work on rows of non-negative integers.
-def _digits(numbers: Tensor, base: int, count: int) -> Tensor:
+def digits_of(numbers: Tensor, base: int, count: int) -> Tensor:
     """Each number as `count` digits, the lowest first."""
     shifted = fn.unsqueeze(numbers, [2]) / base ** np.arange(count)
     return (shifted - shifted / base * base).reshape((numbers.shape[0], -1))
@@ -46,7 +46,7 @@ class PackBuilder(_PackingBuilder):
 
         def pack(codes: Tensor) -> Tensor:
             rows = codes.reshape((-1, codes.shape[-1])).cast(INT32 if width < 32 else INT64)
-            words = _grouped(_digits(_numbers(_grouped(rows, group_size), radix), 2, width), dtype.itemsize * 8)
+            words = _grouped(digits_of(_numbers(_grouped(rows, group_size), radix), 2, width), dtype.itemsize * 8)
             total = _numbers(fn.slice_axis(words, 2, 0, 31), 2).cast(INT32)
             if dtype.itemsize == 4:  # the HTP has only int32, whose sign is the top bit
                 total = total + fn.squeeze(fn.slice_axis(words, 2, 31, 32), [2]).cast(INT32) * INT32_MIN
@@ -70,11 +70,13 @@ class UnpackBuilder(_PackingBuilder):
             column = words.reshape((-1, 1))
             if word_bits == 32:
                 top = column < 0
-                planes = fn.concat([_digits(fn.where(top, column - INT32_MIN, column), 2, 31), top.cast(INT32)], 1)
+                planes = fn.concat([digits_of(fn.where(top, column - INT32_MIN, column), 2, 31), top.cast(INT32)], 1)
             else:
-                planes = _digits(column, 2, word_bits)
+                planes = digits_of(column, 2, word_bits)
             rows = fn.slice_axis(planes.reshape((-1, words.shape[-1] * word_bits)), 1, 0, used)
             groups = _numbers(_grouped(rows.cast(INT32 if width < 32 else INT64), width), 2)
-            return fn.slice_axis(_digits(groups, radix, group_size), 1, 0, length).reshape((*words.shape[:-1], length))
+            return fn.slice_axis(digits_of(groups, radix, group_size), 1, 0, length).reshape(
+                (*words.shape[:-1], length)
+            )
 
         return fn.along(x.cast(INT32), axis, unpack).cast(np.uint8)

@@ -110,13 +110,12 @@ class AveragePoolBuilder(PoolBuilder):
     def build(self, x: Tensor, *, count_include_pad: int = 0, **attributes: Any) -> Tensor:
         sweeps = self.sweeps(x, **attributes)
         covers_all = all(len(sweep.places) == 1 and sweep.inside.sum() == sweep.size for sweep in sweeps)
-        if covers_all and not (
-            count_include_pad and any(sweep.before or sweep.after or sweep.gap > 1 for sweep in sweeps)
-        ):
+        counts_more = count_include_pad and any(sweep.before or sweep.after or sweep.gap > 1 for sweep in sweeps)
+        if covers_all and not counts_more:
             return self.call("GlobalAveragePool", x)
         if count_include_pad and max(sweep.gap for sweep in sweeps) > 1 and "pads" not in attributes:
             return self.pool(x, sweeps)  # ONNX's reference counts every tap here, though ONNX Runtime does not
-        # `pool` counts every tap. What ceil_mode adds is not to count, nor perhaps the padding.
+        # `pool` divides by all taps. ONNX leaves out what ceil_mode adds, and by default the padding too.
         counted = [sweep.places < sweep.size + sweep.after if count_include_pad else sweep.inside for sweep in sweeps]
         shares = functools.reduce(np.multiply.outer, (taps.mean(1) for taps in counted))
         y = self.pool(x, sweeps)
@@ -130,9 +129,7 @@ class AveragePoolBuilder(PoolBuilder):
             return _native("PoolAvg2d", pixels, window)
         channels = pixels.shape[-1]
         filters = fn.full(pixels, (*window.size, 1, channels), 1 / math.prod(window.size))
-        return fn.conv(
-            pixels, filters, stride=window.stride, pads=window.pads, dilation=window.dilation, group=channels
-        )
+        return window.convolve(pixels, filters, None, channels)
 
     def combine(self, windows: Tensor, sweep: Sweep) -> Tensor:
         return fn.reduce("ReduceMean", windows if sweep.inside.all() else windows * sweep.inside[..., None, None], [2])

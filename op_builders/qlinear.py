@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from op_builders.fused import FusedBuilder, Maybe
 from op_builders.quantize_linear import dequantize, quantize
 from qnnconv.frontend.builder import OpBuilder, register
 from qnnconv.graph import Tensor
@@ -17,19 +18,12 @@ def _sums_to_real(bias: Tensor, x_scale: Tensor, w_scale: Tensor) -> Tensor:
     return bias.cast(FLOAT32) * (x_scale.cast(FLOAT32) * w_scale.cast(FLOAT32)).reshape((w_scale.size,))
 
 
-class _ImageBuilder(OpBuilder):
-    def on_image(self, op: str, x: Tensor, *others: Tensor | None, channels_last: int = 0, **attributes: Any) -> Any:
-        if not channels_last:
-            return self.call(op, x, *others, **attributes)
-        return self.model.channels_last(self.call(op, self.model.channels_first(x), *others, **attributes))
-
-
 @register("QLinearConv")
 @register("QLinearConv", domain=MICROSOFT)
-class QLinearConvBuilder(_ImageBuilder):
+class QLinearConvBuilder(FusedBuilder):
     def build(
         self, x: Tensor, x_scale: Tensor, x_zero: Tensor, w: Tensor, w_scale: Tensor, w_zero: Tensor,
-        y_scale: Tensor, y_zero: Tensor, bias: Tensor | None = None, **attributes: Any,
+        y_scale: Tensor, y_zero: Tensor, bias: Maybe = None, **attributes: Any,
     ) -> Tensor:  # fmt: skip
         offsets = None if bias is None else _sums_to_real(bias, x_scale, w_scale)
         real, filters = dequantize(x, x_scale, x_zero), dequantize(w, w_scale, w_zero, 0)
@@ -50,7 +44,7 @@ class QLinearMatMulBuilder(OpBuilder):
 class QGemmBuilder(OpBuilder):
     def build(
         self, a: Tensor, a_scale: Tensor, a_zero: Tensor, b: Tensor, b_scale: Tensor, b_zero: Tensor,
-        c: Tensor | None = None, y_scale: Tensor | None = None, y_zero: Tensor | None = None, *,
+        c: Maybe = None, y_scale: Maybe = None, y_zero: Maybe = None, *,
         alpha: float = 1, transA: int = 0, transB: int = 0,
     ) -> Any:  # fmt: skip
         left, right = dequantize(a, a_scale, a_zero), dequantize(b, b_scale, b_zero, 0 if transB else 1)
@@ -62,8 +56,8 @@ class QGemmBuilder(OpBuilder):
 @register("QLinearAdd", "QLinearMul", domain=MICROSOFT)
 class QLinearBinaryBuilder(OpBuilder):
     def build(
-        self, a: Tensor, a_scale: Tensor, a_zero: Tensor | None, b: Tensor, b_scale: Tensor, b_zero: Tensor | None,
-        y_scale: Tensor, y_zero: Tensor | None = None,
+        self, a: Tensor, a_scale: Tensor, a_zero: Maybe, b: Tensor, b_scale: Tensor, b_zero: Maybe,
+        y_scale: Tensor, y_zero: Maybe = None,
     ) -> Tensor:  # fmt: skip
         y = dequantize(a, a_scale, a_zero).apply(_float_op(self), dequantize(b, b_scale, b_zero))
         return quantize(y, y_scale, y_zero, dtype=a.dtype)
@@ -71,9 +65,9 @@ class QLinearBinaryBuilder(OpBuilder):
 
 @register("QLinearSigmoid", "QLinearLeakyRelu", "QLinearReduceMean", domain=MICROSOFT)
 @register("QLinearAveragePool", "QLinearGlobalAveragePool", domain=MICROSOFT)
-class QLinearUnaryBuilder(_ImageBuilder):
+class QLinearUnaryBuilder(FusedBuilder):
     def build(
-        self, x: Tensor, x_scale: Tensor, x_zero: Tensor | None, y_scale: Tensor, y_zero: Tensor | None = None,
+        self, x: Tensor, x_scale: Tensor, x_zero: Maybe, y_scale: Tensor, y_zero: Maybe = None,
         axes: list[int] | None = None, **attributes: Any,
     ) -> Tensor:  # fmt: skip
         others = [] if axes is None else [self.model.constant(axes, np.int64)]
@@ -84,7 +78,7 @@ class QLinearUnaryBuilder(_ImageBuilder):
 @register("QLinearSoftmax", domain=MICROSOFT)
 class QLinearSoftmaxBuilder(OpBuilder):
     def build(
-        self, x: Tensor, x_scale: Tensor, x_zero: Tensor | None, y_scale: Tensor, y_zero: Tensor, *,
+        self, x: Tensor, x_scale: Tensor, x_zero: Maybe, y_scale: Tensor, y_zero: Tensor, *,
         opset: int, axis: int = -1,
     ) -> Tensor:  # fmt: skip
         real, axis = dequantize(x, x_scale, x_zero), fn.axis_of(x, axis)

@@ -29,18 +29,20 @@ def quantize(
         return x.apply("FakeQuantize", encoding=encoding).apply("QuantizeLinear", encoding=encoding, dtype=dtype)
     steps = x / _spread(scale.cast(x.dtype), x)
     if is_float(dtype):
-        import ml_dtypes
-
-        largest = float(ml_dtypes.finfo(dtype).max)
-        return fn.clip(steps, -largest, largest).cast(dtype)
-    return rounded_codes(steps, _spread(zero_point, x), dtype)
-
-
-def rounded_codes(steps: Tensor, zero_point: Tensor, dtype: DType) -> Tensor:
-    """The zero point is added in integers, which stay exact where fp16 would not."""
+        return saturating_cast(steps, dtype)
+    # The zero point is added in integers, which stay exact where fp16 would not.
+    offsets = _spread(zero_point, x)
     low, high = Encoding(np.ones(()), np.zeros(()), *_width(dtype)).codes
-    codes = fn.clip(steps, low - high, high - low).apply("Round").cast(INT32) + zero_point.cast(INT32)
+    codes = fn.clip(steps, low - high, high - low).apply("Round").cast(INT32) + offsets.cast(INT32)
     return fn.clip(codes, low, high).cast(dtype)
+
+
+def saturating_cast(x: Tensor, dtype: DType) -> Tensor:
+    """To a narrow float type, whose largest value stands for all beyond it."""
+    import ml_dtypes
+
+    largest = float(ml_dtypes.finfo(dtype).max)
+    return fn.clip(x, -largest, largest).cast(dtype)
 
 
 def dequantize(
@@ -50,7 +52,7 @@ def dequantize(
     if codes.is_constant and scale.is_constant and zero_point.is_constant:
         return weights_from_codes(codes, scale.value, zero_point.value, dtype)
     if codes.op == "DynamicQuantizeLinear" and (scale, zero_point) == (codes.inputs[1], codes.inputs[2].cast(UINT8)):
-        return codes.inputs[0]  # see passes.canonical.dynamic_quantization
+        return codes.inputs[0]  # the unrounded values, as in passes/canonicalize/dynamic_quantization.py
     encoding = _encoding(scale, zero_point, codes.dtype)
     if encoding and encoding.per_tensor and encoding.bits <= 16:
         real = codes.apply("DequantizeLinear", encoding=encoding, dtype=dtype)
@@ -144,6 +146,5 @@ class DequantizeLinearBuilder(OpBuilder):
         axis: int = 1, block_size: int = 0, output_dtype: int = 0,
     ) -> Tensor:  # fmt: skip
         own = scale.dtype if scale.dtype.itemsize > 1 else FLOAT32
-        return dequantize(
-            codes, scale, zero_point, axis, block_size, element_type(output_dtype) if output_dtype else own
-        )
+        dtype = element_type(output_dtype) if output_dtype else own
+        return dequantize(codes, scale, zero_point, axis, block_size, dtype)

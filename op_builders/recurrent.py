@@ -1,4 +1,4 @@
-"""Recurrent layers, unrolled. The inputs of all steps go through each gate's weights in one product.
+"""Recurrent layers, unrolled. The inputs of all steps go through each gate's weights in one convolution.
 
 Gates stay apart, and the batch runs down the rows of an image: the HTP is slow at slicing channels, and at a wide row.
 """
@@ -36,10 +36,10 @@ class Cell(NamedTuple):
     activations: Sequence[Activation]
 
     def recall(self, gate: int, h: Tensor) -> Tensor:
-        return _product(h, self.r[gate])
+        return _linear(h, self.r[gate])
 
 
-def _product(x: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor:
+def _linear(x: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor:
     return fn.conv(x, fn.unsqueeze(w.transpose((1, 0)), [0, 1]), bias)
 
 
@@ -104,7 +104,7 @@ class RecurrentBuilder(OpBuilder):
             if linear_before_reset:  # the reset gate then scales the last recurrent bias too
                 biases[-1] = w_bias[-1]
             weights = zip(_gates(unstack(w, 0)[side], hidden), biases, strict=True)
-            projected = [_product(x.reshape((steps, *rows, -1)), *each) for each in weights]
+            projected = [_linear(x.reshape((steps, *rows, -1)), *each) for each in weights]
             state = tuple(each[side].reshape((1, *rows, hidden)) for each in starts)
             y, *last = self._run(cell, projected, state, ends, backward)
             runs.append([y.reshape((steps, batch, hidden)), *(each.reshape((batch, hidden)) for each in last)])
@@ -168,10 +168,8 @@ class GruBuilder(RecurrentBuilder):
     def step(self, cell: Cell, projected: Sequence[Tensor], state: State) -> State:
         (h,), (gate, squash) = state, cell.activations
         keep, reset = (gate(self.clipped(cell.recall(each, h) + projected[each])) for each in (0, 1))
-        recalled = (
-            reset * (cell.recall(2, h) + cell.r_bias[2]) if self.linear_before_reset else cell.recall(2, reset * h)
-        )
-        candidate = squash(self.clipped(recalled + projected[2]))
+        past = reset * (cell.recall(2, h) + cell.r_bias[2]) if self.linear_before_reset else cell.recall(2, reset * h)
+        candidate = squash(self.clipped(past + projected[2]))
         return (candidate + keep * (h - candidate),)
 
 

@@ -49,9 +49,8 @@ class RoiAlignBuilder(OpBuilder):
             near = near if sampling_ratio > 0 else near & (length > 0)
             places, weights = interpolate(position, "linear", x.dtype).clamped(size)
             in_bin = fn.unsqueeze(index / each, [1]).apply("Equal", np.arange(bins)[:, None])
-            return Taps(places, weights * near.cast(x.dtype)), in_bin.cast(x.dtype) / fn.unsqueeze(
-                each.cast(x.dtype), [2]
-            )
+            shares = in_bin.cast(x.dtype) / fn.unsqueeze(each.cast(x.dtype), [2])
+            return Taps(places, weights * near.cast(x.dtype)), shares
 
         down, row_shares = samples(top, bottom, output_height, height)
         across, column_shares = samples(left, right, output_width, width)
@@ -93,11 +92,8 @@ class MaxRoiPoolBuilder(OpBuilder):
             stop = fn.clip(first + (length * np.arange(1, bins + 1) + (bins - 1)) / bins, 0, size)
             runs, level, run = [table], fn.full(start, (), 0), fn.full(start, (), 1)
             for half in (2**power for power in range(size.bit_length() - 1)):
-                runs.append(
-                    runs[-1].apply(
-                        "Max", fn.take(runs[-1], np.minimum(np.arange(size) + half, size - 1).tolist(), axis)
-                    )
-                )
+                shifted = fn.take(runs[-1], np.minimum(np.arange(size) + half, size - 1).tolist(), axis)
+                runs.append(runs[-1].apply("Max", shifted))
                 fits = (stop - start >= 2 * half).cast(np.int32)
                 level, run = level + fits, run + fits * half
             table = fn.concat(runs, axis)

@@ -74,5 +74,5 @@ def cubic_near(distance: Distance, a: float) -> Distance:
 
 
 def cubic_far(distance: Distance, a: float) -> Distance:
-    """And for those from 1 to 2."""
+    """Keys's kernel for distances from 1 to 2."""
     return (distance - 1) * (distance - 2) * (distance - 2) * a

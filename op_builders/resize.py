@@ -57,9 +57,8 @@ class ResizeBuilder(OpBuilder):
                 y = _blend(y, at, *plan[at].taps(sources[at], cubic, antialias, exclude_outside))
         for at, places in sources.items() if crops else ():
             if (outside := (places < 0) | (places > x.shape[at] - 1)).any():
-                y = fn.where(
-                    self.model.constant(outside.reshape(-1, *(1,) * (x.rank - 1 - at))), extrapolation_value, y
-                )
+                mask = self.model.constant(outside.reshape(-1, *(1,) * (x.rank - 1 - at)))
+                y = fn.where(mask, extrapolation_value, y)
         return y
 
     def plan(self, old: list[int], scales: Tensor | None, sizes: Tensor | None, policy: str) -> list[Axis]:

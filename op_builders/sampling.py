@@ -40,9 +40,8 @@ def to_steps(x: Tensor, scale: float = 1) -> Tensor:
     """The position `x * scale`, which fp16 could not hold."""
     if x.is_constant:
         return (x.cast(np.float64) * (scale * STEPS)).apply("Round").cast(np.int32)
-    digits: list[
-        Tensor
-    ] = []  # of x in base STEPS: its whole part, and two after the point if the scale brings out the second
+    # The digits of x in base STEPS: its whole part, and one after the point, or two if the scale magnifies them.
+    digits: list[Tensor] = []
     for _ in range(2 if scale <= 1 else 3):
         digit = x.apply("Round")
         digits.append(digit.cast(np.int32))

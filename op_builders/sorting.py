@@ -42,11 +42,10 @@ class TopKBuilder(OpBuilder):
         keys = keys if largest else -keys if keys.is_float else -1 - keys.cast(INT64)
         places = _top(keys, count)
         sorts = keys.is_float and count > MAX_SEARCHES  # the values alone do not depend on the order of equals
-        results = (
-            _pick(rows, keys.apply("TopK", k=count) if sorts and 2 * count < rows.shape[1] else places),
-            places.cast(INT64),
+        values = _pick(rows, keys.apply("TopK", k=count) if sorts and 2 * count < rows.shape[1] else places)
+        return tuple(
+            fn.move_axis(y.reshape((*moved.shape[:-1], count)), -1, axis) for y in (values, places.cast(INT64))
         )
-        return tuple(fn.move_axis(y.reshape((*moved.shape[:-1], count)), -1, axis) for y in results)
 
 
 def _pick(rows: Tensor, places: Tensor) -> Tensor:
@@ -74,7 +73,7 @@ def _top(x: Tensor, k: int) -> Tensor:
 
 
 def _one_by_one(x: Tensor, k: int) -> Tensor:
-    """Each value that is taken gives way to one below all others."""
+    """By one ArgMax for each place. Each value that is found is replaced by one below all others."""
     taken, lowest = (-FP16_MAX, 32 - FP16_MAX) if x.is_float else (INT32_MIN, INT32_MIN + 1)
     x, places = x.apply("Max", lowest), list[Tensor]()
     for _ in range(k):
@@ -84,7 +83,7 @@ def _one_by_one(x: Tensor, k: int) -> Tensor:
 
 
 def _in_order(values: Tensor, places: Tensor) -> Tensor:
-    """The places, each put behind as many as there are with a larger value, or with an equal one and before it."""
+    """A rank sort of the places: by falling value, and among equal values by rising place."""
     other, own = fn.unsqueeze(values, [1]), fn.unsqueeze(values, [2])
     ranks = _count((other > own) | ((other >= own) & (fn.unsqueeze(places, [1]) < fn.unsqueeze(places, [2]))))
     places = fn.broadcast_to(places, values.shape)

@@ -13,7 +13,7 @@ from qnnconv.graph import functions as fn
 from qnnconv.graph.ops.image import GRID_PADDINGS
 from qnnconv.graph.ops.network import window_positions
 
-FARTHEST_COORDINATE = 8  # from here on, no tap is inside even the smallest image
+MAX_COORDINATE = 8  # from here on, no tap is inside even the smallest image
 MAX_SIDE = 8000  # pixels; beyond this, `to_steps` would overflow
 
 
@@ -37,14 +37,12 @@ class GridSampleBuilder(OpBuilder):
             modes = {"padding_mode": GRID_PADDINGS.index(padding_mode), "align_corners": bool(align_corners)}
             return self.model.channels_first(pixels.apply("GridSample", grid, **modes))
 
-        self.require(
-            grid.is_constant or max(x.shape[2:]) <= MAX_SIDE,
-            f"in this mode, sides are limited to {MAX_SIDE} pixels",
-        )
+        fits = grid.is_constant or max(x.shape[2:]) <= MAX_SIDE
+        self.require(fits, f"in this mode, sides are limited to {MAX_SIDE} pixels")
         points = grid.reshape((x.shape[0], -1, x.rank - 2))
         if padding_mode == "reflection":
             points = points - (points * 0.25).apply("Round") * 4
-        points = fn.clip(points, -FARTHEST_COORDINATE, FARTHEST_COORDINATE)
+        points = fn.clip(points, -MAX_COORDINATE, MAX_COORDINATE)
 
         def taps(axis: int, size: int) -> Taps:
             from_centre = to_steps(fn.take(points, self.model.constant(axis), 2), (size - align_corners) / 2)
@@ -78,9 +76,8 @@ class DeformConvBuilder(OpBuilder):
         (batch, channels, *image), rank = x.shape, x.rank - 2
         window = Window.from_onnx(tuple(image), w.shape[2:], **attributes)
         stops, taps = window_positions((1, *image, 1), *window), math.prod(window.size)
-        self.require(
-            offset.shape[2:] == stops, f"offsets of shape {list(offset.shape)} do not fit {list(stops)} outputs"
-        )
+        fits = offset.shape[2:] == stops
+        self.require(fits, f"offsets of shape {list(offset.shape)} do not fit {list(stops)} outputs")
 
         # Each offset group is an image of its own, and its points are [taps, *stops].
         images, at = batch * offset_group, np.indices((*window.size, *stops)).reshape(2, rank, -1)

@@ -6,7 +6,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from qnnconv.graph import Array, Shape
+from qnnconv.graph import Array, Shape, Tensor
+from qnnconv.graph import functions as fn
 from qnnconv.graph.ops.definition import require
 from qnnconv.graph.ops.movement import Pads
 
@@ -41,6 +42,9 @@ class Window(NamedTuple):
     def spans(self) -> Shape:
         """How many pixels the dilated window covers along each axis."""
         return tuple((taps - 1) * gap + 1 for taps, gap in zip(self.size, self.dilation))
+
+    def convolve(self, pixels: Tensor, filters: Tensor, bias: Tensor | None, group: int) -> Tensor:
+        return fn.conv(pixels, filters, bias, stride=self.stride, pads=self.pads, dilation=self.dilation, group=group)
 
     def as_2d(self) -> "Window":
         """A 1-D window, over an image that is one pixel high."""

@@ -1,4 +1,4 @@
-"""Circular and hyperbolic functions that the HTP lacks, by identities that neither cancel nor overflow in fp16."""
+"""Functions of one input that the HTP lacks, by formulas that neither cancel nor overflow in fp16."""
 
 import math
 from collections.abc import Callable
@@ -20,6 +20,9 @@ def _asinh(x: Tensor) -> Tensor:
 
 
 _FORMULAS: dict[str, Callable[[Tensor], Tensor]] = {
+    "Reciprocal": lambda x: 1 / x,
+    "Softsign": lambda x: x / (x.apply("Abs") + 1),
+    "Mish": lambda x: x * x.apply("Softplus").apply("Tanh"),
     "Tan": lambda x: x.apply("Sin") / x.apply("Cos"),
     "Asin": lambda x: (x / (_root((1 - x) * (x + 1)) + 1)).apply("Atan") * 2,
     "Acos": lambda x: (_root(1 - x) / (_root(x + 1) + math.sqrt(2))).apply("Atan") * 4,
@@ -32,6 +35,6 @@ _FORMULAS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 @register(*_FORMULAS)
-class TrigonometryBuilder(OpBuilder):
+class FormulaBuilder(OpBuilder):
     def build(self, x: Tensor) -> Tensor:
         return _FORMULAS[self.node.op_type](x)
