@@ -73,16 +73,15 @@ def _convert_llm(source: PathLike, options: BundleOptions) -> Manifest:
             stop_tokens=export.stop_tokens,
             chat_template=template,
             special_tokens=special_tokens,
-            source=_seen_from(target, export.path),
+            source=_relative_path(target, export.path),
             source_bytes=export.path.stat().st_size,
             notes=notes,
         )
         del tables, runner  # Windows moves no file that is mapped
         (folder / TOKENIZER).write_text(tokenizer.definition, encoding="utf-8")
         manifest.write(folder / MANIFEST)
-        staged.adopt(
-            sorted(folder.iterdir(), key=lambda file: file.name == MANIFEST), target
-        )  # last: it says all is there
+        # The manifest moves last, because it says that the bundle is complete.
+        staged.adopt(sorted(folder.iterdir(), key=lambda file: file.name == MANIFEST), target)
         staged.remove(earlier)
     return manifest
 
@@ -111,9 +110,8 @@ def _tables(prefill: Decoder, decode: Decoder) -> Iterator[tuple[str, Array]]:
     if decode.embedding is not None:
         yield ports.EMBEDDING, decode.embedding.inputs[0].value
     by_chunk, by_token = prefill.position_tables(), decode.position_tables()
-    if len(by_chunk) != len(by_token) or not all(
-        a.shape == b.shape and np.allclose(a, b, atol=1e-3) for a, b in zip(by_chunk, by_token)
-    ):
+    equal = (a.shape == b.shape and np.allclose(a, b, atol=1e-3) for a, b in zip(by_chunk, by_token))
+    if len(by_chunk) != len(by_token) or not all(equal):
         raise QnnconvError(
             "the model's rotary factors change as the text grows. Give a --context that ends before then"
         )
@@ -125,14 +123,14 @@ def _stored(path: Path, table: Array) -> Array:
     return np.load(path, mmap_mode="r")
 
 
-def _seen_from(folder: Path, file: Path) -> str:
+def _relative_path(folder: Path, file: Path) -> str:
     file = file.parent.resolve() / file.name
     same_drive = file.drive == folder.resolve().drive
     return Path(os.path.relpath(file, folder.resolve()) if same_drive else file).as_posix()
 
 
 def _earlier_files(target: Path) -> list[Path]:
-    """Those of the bundle that the new one replaces. Refuses a folder that holds anything but a bundle."""
+    """The files of the bundle that the new one replaces. Refuses a folder that holds anything but a bundle."""
     if not target.exists() or (target.is_dir() and not any(target.iterdir())):
         return []
     try:

@@ -31,7 +31,7 @@ class CalibrationRunner:
         self._chunks = [_Chunk(w[at : at + chunk], at, {}) for w in windows for at in range(0, len(w), chunk)]
 
     def samples(self, prefill: Graph, decode: Graph) -> tuple[Samples, Samples]:
-        """For the two graphs of the next part. Decode sees only one token of each chunk, so prefill leads it."""
+        """For the two graphs of the next part. Decode sees one token of each chunk, and borrows prefill's ranges."""
         chunks, tokens = zip(*self._run(prefill, decode))
         leader = Samples(prefill, chunks[0], chunks)
         return leader, Samples(decode, tokens[0], tokens, leader)

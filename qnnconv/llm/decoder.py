@@ -11,7 +11,7 @@ from qnnconv.frontend.reader import Model
 from qnnconv.frontend.translate import translate
 from qnnconv.graph import Array, Graph, Tensor
 from qnnconv.graph.interpret import trace
-from qnnconv.llm.attention import Attention, find_attention
+from qnnconv.llm.attention import CachedAttention, find_attention
 from qnnconv.llm.export import BRANCH, KINDS, LOGITS, MASK, POSITIONS, TOKENS, Export, past_name
 from qnnconv.options import Options
 
@@ -26,7 +26,7 @@ class Decoder:
         self.graph = _translate(export, tokens, context - tokens)
         self.inputs = {str(x.name): x for x in self.graph.inputs}
         self.logits = self.graph.outputs[0].inputs[0]
-        self.layers: list[Attention] = []
+        self.layers: list[CachedAttention] = []
         for layer in range(export.layers):
             with blaming(past_name(layer, "key"), "input"):
                 self.layers.append(find_attention(*(self.inputs[past_name(layer, kind)] for kind in KINDS)))
@@ -101,7 +101,7 @@ class Decoder:
         raise QnnconvError(f"{LOGITS!r} does not come from an output layer with stored weights")
 
     def _count_stages(self) -> dict[Tensor, int]:
-        """How many layers' attention each tensor comes after. The old cache, and the attention over it, have none."""
+        """How many attention layers precede each tensor. The old cache and the ops inside attention are left out."""
         stages = {self.inputs[TOKENS]: 0, self.inputs[POSITIONS]: 0}
         for tensor in self._order:
             sources = [x for x in tensor.inputs if not x.is_constant]

@@ -41,22 +41,22 @@ class HtpEngine:
         """Start anew with these tokens. Returns the logits for the one that follows."""
         for session, port in self._pasts.values():
             session.input_buffer(port).fill(-port.offset)
-        for start in range(0, len(tokens), chunk := self._manifest.chunk):
-            logits = self._step(
-                ports.PREFILL, tokens[start : start + chunk], start, chunk, start + chunk >= len(tokens)
-            )
+        chunk = self._manifest.chunk
+        for start in range(0, len(tokens), chunk):
+            logits = self._step(ports.PREFILL, tokens[start : start + chunk], start, start + chunk >= len(tokens))
         return logits
 
     def decode(self, token: int, position: int) -> Array:
-        return self._step(ports.DECODE, [token], position, 1, True)
+        return self._step(ports.DECODE, [token], position, wants_logits=True)
 
     def cache(self, layer: int, kind: str, length: int) -> Array:
         """Real values, laid out as the ONNX model has them."""
         session, port = self._pasts[ports.PAST + ports.cache_name(layer, kind)]
-        held = ports.by_token(port.name, session.input_buffer(port))[:, :, :length].astype(np.float32)
-        return (held + port.offset) * (port.scale or 1)
+        stored = ports.by_token(port.name, session.input_buffer(port))[:, :, :length].astype(np.float32)
+        return (stored + port.offset) * (port.scale or 1)
 
-    def _step(self, graph: str, tokens: Sequence[int], start: int, width: int, wants_logits: bool) -> Array:
+    def _step(self, graph: str, tokens: Sequence[int], start: int, wants_logits: bool) -> Array:
+        width = self._manifest.chunk if graph == ports.PREFILL else 1
         values = ports.step_inputs(self._tables, tokens, start, width, self._manifest.context)
         for session, part in zip(self._sessions, self._manifest.parts):
             if not (part.layers or wants_logits):
@@ -70,7 +70,7 @@ class HtpEngine:
         return values[ports.LOGITS].ravel()
 
     def _check(self, folder: Path) -> None:
-        """That the files belong together."""
+        """Raises unless the files belong together."""
         context, chunk = self._manifest.context, self._manifest.chunk
         if any(len(table) != context for name, table in self._tables.items() if name != ports.EMBEDDING):
             raise QnnconvError(f"{folder} is damaged: its tables are not for a context of {context}")
@@ -110,7 +110,6 @@ class CpuEngine:
 
 def _read_table(path: Path) -> Array:
     try:
-        table = np.load(path, mmap_mode="r", allow_pickle=False)
+        return np.load(path, mmap_mode="r", allow_pickle=False)
     except (ValueError, EOFError) as error:
         raise QnnconvError(f"{path} is damaged: {error}") from None
-    return table

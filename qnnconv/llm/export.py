@@ -24,10 +24,6 @@ def past_name(layer: int, kind: str) -> str:
     return f"past_key_values.{layer}.{kind}"
 
 
-def present_name(layer: int, kind: str) -> str:
-    return f"present.{layer}.{kind}"
-
-
 def read_text(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8-sig")
@@ -89,7 +85,7 @@ class Export:
     @property
     def cache_names(self) -> dict[str, str]:
         """Each input of the cache, with the output that extends it."""
-        return {past_name(layer, kind): present_name(layer, kind) for layer in range(self.layers) for kind in KINDS}
+        return {past_name(at, kind): f"present.{at}.{kind}" for at in range(self.layers) for kind in KINDS}
 
     def feeds(self, tokens: list[int], past: int) -> dict[str, Array]:
         """All the inputs but the cache, for tokens that follow `past` others."""

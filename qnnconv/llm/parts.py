@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from qnnconv.graph import Graph, Tensor
 from qnnconv.graph import functions as fn
 from qnnconv.graph.cloning import SubgraphCloner
+from qnnconv.graph.ops.definition import resized
 from qnnconv.graph.types import FLOAT16, FLOAT32, INT32, storage_type
 from qnnconv.llm import export, ports
 from qnnconv.llm.decoder import Decoder, blaming
 
 
-def plan_parts(decode: Decoder, bytes_per_weight: float, most_bytes: float) -> list[range]:
+def plan_parts(decode: Decoder, bytes_per_weight: float, max_bytes: float) -> list[range]:
     """The layers of each part, as many as fit. The output layer counts as one more, after the last."""
     sizes = [
         bytes_per_weight * count_weights(build_part(decode, decode, range(layer, layer + 1)))
@@ -18,7 +19,7 @@ def plan_parts(decode: Decoder, bytes_per_weight: float, most_bytes: float) -> l
     ]
     starts = [0]
     for layer in range(1, len(sizes)):
-        if sum(sizes[starts[-1] : layer + 1]) > most_bytes:
+        if sum(sizes[starts[-1] : layer + 1]) > max_bytes:
             starts.append(layer)
     return [range(start, stop) for start, stop in zip(starts, [*starts[1:], len(sizes)])]
 
@@ -30,7 +31,8 @@ def count_weights(graph: Graph) -> int:
 def build_part(step: Decoder, decode: Decoder, layers: range) -> Graph:
     """One part of `step`. The output layer is always taken from `decode`, where it reads one position."""
     graph = Graph(ports.DECODE if step is decode else ports.PREFILL)
-    copy, head = SubgraphCloner(graph), len(step.layers)
+    copy = SubgraphCloner(graph)
+    head = len(step.layers)  # the number of the output layer
     with blaming(f"layers {layers.start} to {layers.stop - 1}", "decoder"):
         if layers.start < head:
             _add_layers(copy, step, range(layers.start, min(layers.stop, head)))
@@ -66,12 +68,11 @@ def _add_layers(copy: SubgraphCloner, step: Decoder, layers: Sequence[int]) -> N
     mask = copy.add_input(ports.MASK, (1, 1, step.tokens, past + step.tokens), FLOAT16, step.final.dtype)
     mask = fn.clip(mask, ports.HIDDEN, 0)  # shows the passes that it is finite
     for layer in layers:
-        attention, names = step.layers[layer], [ports.cache_name(layer, kind) for kind in export.KINDS]
+        attention = step.layers[layer]
+        names = [ports.cache_name(layer, kind) for kind in export.KINDS]
         key, value = attention.key, attention.value
         keys = copy.add_input(ports.PAST + names[0], (*key.shape[:2], key.shape[3], step.context), FLOAT16, key.dtype)
-        values = copy.add_input(
-            ports.PAST + names[1], (*value.shape[:2], step.context, value.shape[3]), FLOAT16, value.dtype
-        )
+        values = copy.add_input(ports.PAST + names[1], resized(value.shape, 2, step.context), FLOAT16, value.dtype)
         with copy.graph.at(attention.result.origin):
             copy.mapping[attention.result], *new = attention.over(copy, keys, values, mask)
         for name, tensor in zip(names, new):

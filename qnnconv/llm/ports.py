@@ -1,4 +1,4 @@
-"""The names and layouts at the edge of a bundle's graphs, and the inputs that the host computes for each step."""
+"""The names and layouts of a bundle's inputs and outputs, and the inputs that the host computes for each step."""
 
 from collections.abc import Mapping, Sequence
 
@@ -30,7 +30,7 @@ def append(name: str, cache: Array, new: Array, start: int, count: int) -> None:
 
 
 def longest_past(width: int, context: int) -> int:
-    """How much of the cache a graph reads: up to where the last chunk starts, or for one token all, to stay aligned."""
+    """The cached tokens that a graph reads. Prefill stops at the last chunk; decode reads all, for alignment."""
     return context if width == 1 else (context - 1) // width * width
 
 
@@ -42,6 +42,7 @@ def step_inputs(
     ids = np.asarray(tokens, np.int32)[rows]
     past = longest_past(width, context)
     mask = np.full((width, past + width), HIDDEN, np.float16)
-    mask[:, :start], mask[:, past:] = 0, np.triu(mask[:, past:], 1)
+    mask[:, :start] = 0
+    mask[:, past:] = np.triu(mask[:, past:], 1)
     looked_up = {name: table[ids if name == EMBEDDING else start + rows] for name, table in tables.items()}
     return looked_up | {TOKENS: ids, MASK: mask, LAST: rows[-1:].astype(np.int32)}

@@ -28,9 +28,8 @@ class Tokenizer:
 
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
         try:
-            return list(
-                self._core.encode(text, add_special_tokens=add_special_tokens, padding=None, truncation=None).ids
-            )
+            encoded = self._core.encode(text, add_special_tokens=add_special_tokens, padding=None, truncation=None)
+            return list(encoded.ids)
         except (TypeError, UnicodeError):
             raise QnnconvError("the prompt is not valid Unicode text") from None
 

@@ -1,10 +1,10 @@
-"""Which layers need more than 8 bits, from how much noise each adds and what it costs to widen."""
+"""The search for a mixed precision: which layers need more than 8 bits, by their noise and their cost."""
 
 from collections.abc import Iterator, Sequence
 
 from qnnconv.graph import Tensor
 from qnnconv.graph.cost import DDR_BYTES_PER_CYCLE, macs
-from qnnconv.options import PRECISIONS, Precision
+from qnnconv.options import PRECISIONS
 from qnnconv.passes.quantize.groups import groups_of
 from qnnconv.passes.quantize.simulation import Simulation
 
@@ -17,7 +17,8 @@ class Mixer:
     def __init__(self, simulation: Simulation, names: Sequence[str], method: str) -> None:
         """`names` are the precisions to choose from, narrowest first."""
         self._simulation, self._names, self._method = simulation, names, method
-        self._groups, self._tried = groups_of(simulation.graph), dict[tuple[tuple[int, str], ...], float]()
+        self._groups = groups_of(simulation.graph)
+        self._tried: dict[tuple[tuple[int, str], ...], float] = {}
         numbers = sorted(set(self._groups.values()))
         floats = dict.fromkeys(numbers, "fp16")
         self._noise = {
@@ -29,16 +30,13 @@ class Mixer:
                 self._cycles[group, name] += _cycles(tensor, name)
 
     def noise(self, mix: Mix) -> float:
-        def precision_of(tensor: Tensor) -> Precision:
-            return PRECISIONS[mix[self._groups[tensor]]]
-
         if (key := tuple(sorted(mix.items()))) not in self._tried:
-            self._tried[key] = self._simulation.noise(precision_of, self._method, correct_biases=True)
+            self._tried[key] = self._simulation.noise(lambda y: PRECISIONS[mix[self._groups[y]]], self._method)
         return self._tried[key]
 
-    def cheapest(self, least_snr_db: float, widest: str) -> Mix | None:
+    def cheapest(self, min_snr_db: float, widest: str) -> Mix | None:
         """The first mix on the way from narrow to wide whose simulation reaches the SNR."""
-        allowed = 10 ** (-least_snr_db / 10)
+        allowed = 10 ** (-min_snr_db / 10)
         for mix in self._widening(self._names[: self._names.index(widest) + 1]):
             # Noises do not quite add up, so their sum only says when a simulation is worth running.
             if sum(self._noise[each] for each in mix.items()) <= 1.5 * allowed and self.noise(mix) <= allowed:

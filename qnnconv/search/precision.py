@@ -74,7 +74,7 @@ def _candidates(graph: Graph, start: Plan, samples: Samples) -> list[Plan]:
     simulation = Simulation(graph, seen, samples)
 
     def is_hopeful(name: str) -> bool:
-        return simulation.noise(lambda _: PRECISIONS[name], method, True) <= 10 ** ((HOPELESS_DB - target) / 10)
+        return simulation.noise(lambda _: PRECISIONS[name], method) <= 10 ** ((HOPELESS_DB - target) / 10)
 
     found = [replace(start, precision=name) for name in names if name == names[-1] or is_hopeful(name)]
     mixer = Mixer(simulation, names, method)

@@ -13,6 +13,7 @@ from qnnconv.options import Options
 from qnnconv.passes.canonicalize import movement
 from qnnconv.passes.optimize import layout
 from qnnconv.passes.plan import Plan
+from qnnconv.passes.quantize.io_codes import expose_input_codes, expose_output_codes
 from qnnconv.samples.arrays import Port
 
 TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
@@ -68,16 +69,14 @@ def _put_channels_last(graph: Graph) -> None:
 def _expose_codes(graph: Graph) -> bool:
     """Returns whether any input or output is quantized."""
     exposed = False
-    for edge in graph.inputs:
-        for cast in list(edge.readers):
-            if edge.is_float and (encoding := _encoding_ahead(cast)):
-                edge.dtype, exposed = encoding.dtype, True
-                codes = edge.apply("CastIn", dtype=encoding.dtype)
-                graph.replace(cast, codes.apply("DequantizeLinear", encoding=encoding, dtype=cast.dtype))
-    for edge in graph.outputs:
-        if edge.is_float and (encoding := _encoding_behind(value := edge.inputs[0])):
-            edge.dtype, edge.params, exposed = encoding.dtype, {"dtype": encoding.dtype}, True
-            graph.replace(value, value.apply("QuantizeLinear", encoding=encoding, dtype=encoding.dtype), [edge])
+    for port in list(graph.inputs):
+        if port.is_float and port.has_one_reader and (encoding := _encoding_ahead(*port.readers)):
+            expose_input_codes(graph, port, encoding)
+            exposed = True
+    for port in list(graph.outputs):
+        if port.is_float and (encoding := _encoding_behind(port.inputs[0])):
+            expose_output_codes(graph, port, encoding)
+            exposed = True
     return exposed
 
 

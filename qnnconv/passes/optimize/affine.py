@@ -1,15 +1,14 @@
-"""Folding constant scales, offsets and padding into the weights beside them."""
+"""Folding constant scales, offsets and padding, BatchNorm's among them, into the weights beside them."""
 
 import numpy as np
 
-from qnnconv.graph import Tensor
+from qnnconv.graph import Tensor, Trait
 from qnnconv.graph import functions as fn
 from qnnconv.graph.rewrite import Rules, either_order
+from qnnconv.graph.scaling import push_factor
 
-CONVS = ("Conv2d", "Conv3d", "TransposeConv2d")
-WEIGHTED = (*CONVS, "LayerNorm", "RmsNorm", "GroupNorm")  # their inputs are x, a factor and a bias, with channels last
 # Beyond this a folded factor could push weights out of fp16's normal range, or an offset could swamp its partner.
-MODERATE = 2.0**10
+MAX_FOLDED = 2.0**10
 MAX_WEIGHTS_DEPTH = 10  # ops between a scalar and the weights that take it
 
 rules = Rules()
@@ -17,7 +16,7 @@ rules = Rules()
 
 @rules("Mul", "Add")
 def merge_constants(y: Tensor) -> Tensor | None:
-    """Leaves at most one Mul and then one Add."""
+    """x * a * b -> x * (a * b), likewise for Add, and (x + a) * b -> x * b + a * b. So Mul comes before Add."""
     match y:
         case Tensor(outer, [Tensor("Mul" | "Add" as inner, [x, a]) as step, b]) if _mergeable(step, a, b):
             if outer == inner and _is_moderate(merged := y.with_inputs(a, b), outer):
@@ -29,8 +28,9 @@ def merge_constants(y: Tensor) -> Tensor | None:
 
 @rules("Mul", "Add")
 def fold_into_producer(y: Tensor) -> Tensor | None:
+    """layer(x, w, b) * c -> layer(x, w * c, b * c), and layer(x, w, b) + c -> layer(x, w, b + c)."""
     layer, constant = y.inputs
-    if not (_has_weights(layer) and layer.has_one_reader and _is_per_channel(constant, layer)):
+    if not (has_weights(layer) and layer.has_one_reader and _is_per_channel(constant, layer)):
         return None
     x, w, bias = layer.inputs
     vector = constant.reshape((constant.size,))
@@ -41,12 +41,13 @@ def fold_into_producer(y: Tensor) -> Tensor | None:
 
 @rules("Mul")
 def fold_scalar_upstream(y: Tensor) -> Tensor | None:
+    """f(layer(x, w, b)) * s -> f(layer(x, w * s, b * s)), for ops f that a scalar commutes with."""
     x, factor = y.inputs
     if not y.is_float or factor.scalar is None or x.shape != y.shape or not _is_moderate(factor):
         return None
     if (scaled := _scaled_for_free(x, factor.scalar, MAX_WEIGHTS_DEPTH)) is not None:
         return scaled
-    # At least keep it from coming between attention's product and its Softmax, which the HTP then cannot fuse.
+    # (q @ k) * s -> (q * s) @ k, because the HTP cannot fuse attention with a Mul before its Softmax.
     if x.op == "MatMul" and x.has_one_reader and x.inputs[0].size <= x.size and abs(factor.scalar) < 1:
         return x.with_inputs(x.inputs[0] * factor.scalar, x.inputs[1])
     return None
@@ -54,6 +55,7 @@ def fold_scalar_upstream(y: Tensor) -> Tensor | None:
 
 @rules("Conv2d", "Conv3d")
 def fold_into_consumer(conv: Tensor) -> Tensor | None:
+    """Conv(x * c, w) -> Conv(x, w * c), and Conv(x + c, w, b) -> Conv(x, w, b + sum(w * c))."""
     step, w, bias = conv.inputs
     if step.op not in ("Mul", "Add") or not all(_can_take(reader, step) for reader in step.readers):
         return None
@@ -65,28 +67,27 @@ def fold_into_consumer(conv: Tensor) -> Tensor | None:
         return conv.with_inputs(x, weighted, bias)
     if np.any(pads := conv.params["pad_amount"]):  # padding with minus the offset still adds nothing, and is free
         x = fn.pad(x, ((0, 0), *pads, (0, 0)), -constant.value.item())
-    return conv.with_inputs(
-        x, w, bias + fn.reduce("ReduceSum", weighted, range(w.rank - 1), keep=False), pad_amount=((0, 0),) * len(pads)
-    )
+    shift = fn.reduce("ReduceSum", weighted, range(w.rank - 1), keep=False)
+    return conv.with_inputs(x, w, bias + shift, pad_amount=((0, 0),) * len(pads))
 
 
 @rules("Pad")
 def scale_after_padding(padded: Tensor) -> Tensor | None:
-    """Brings a factor next to the convolution that can take it."""
+    """Pad(x * s) -> Pad(x) * s, which brings the factor next to the convolution that can take it."""
     match padded.inputs[0]:
-        case Tensor("Mul", [x, factor]) as product if product.has_one_reader and factor.scalar and x.is_float:
+        case Tensor("Mul", [x, factor]) as scaled if scaled.has_one_reader and factor.scalar and x.is_float:
             fill = padded.params["pad_constant_value"] / factor.scalar
-            if abs(fill) <= MODERATE and all(_can_take(reader, product) for reader in padded.readers):
+            if abs(fill) <= MAX_FOLDED and all(_can_take(reader, scaled) for reader in padded.readers):
                 return padded.with_inputs(x, pad_constant_value=fill) * factor.scalar
     return None
 
 
 @rules("Add")
 def factor_out_gate(y: Tensor) -> Tensor | None:
-    """x + x * gate is x * (gate + 1): one pass over x rather than two."""
-    for x, product in either_order(y):
-        if product.op == "Mul" and product.has_one_reader and x in product.inputs and y.is_float:
-            gate = product.inputs[product.inputs[0] is x]
+    """x + x * gate -> x * (gate + 1), for a small gate: one pass over x rather than two."""
+    for x, gated in either_order(y):
+        if gated.op == "Mul" and gated.has_one_reader and x in gated.inputs and y.is_float:
+            gate = gated.inputs[1] if gated.inputs[0] is x else gated.inputs[0]
             if 4 * gate.size <= x.size and gate.op in ("Clip", "Sigmoid"):  # near 1, so the sum loses nothing
                 return x * (gate + 1)
     return None
@@ -94,6 +95,7 @@ def factor_out_gate(y: Tensor) -> Tensor | None:
 
 @rules("Conv2d")
 def fold_padding(conv: Tensor) -> Tensor | None:
+    """Conv(Pad(x)) with zeros -> Conv(x) with more padding of its own, if that stays smaller than the window."""
     padded, w, bias = conv.inputs
     if padded.op != "Pad" or padded.params.get("pad_constant_value") != 0:
         return None
@@ -111,28 +113,26 @@ def _mergeable(step: Tensor, a: Tensor, b: Tensor) -> bool:
 
 def _is_moderate(constant: Tensor, op: str = "Mul") -> bool:
     largest = np.abs(constant.value).max()
-    return bool(largest <= MODERATE and (op == "Add" or largest >= 1 / MODERATE))
+    return bool(largest <= MAX_FOLDED and (op == "Add" or largest >= 1 / MAX_FOLDED))
 
 
-def _has_weights(layer: Tensor) -> bool:
-    return layer.op in WEIGHTED and layer.inputs[1].is_constant and layer.inputs[2].is_constant
+def has_weights(layer: Tensor) -> bool:
+    """Whether it is a convolution or a norm, with constant weights and a constant bias for its last axis."""
+    is_layer = layer.is_a(Trait.PRODUCT, Trait.NORM) and layer.op != "MatMul"
+    return is_layer and layer.inputs[1].is_constant and layer.inputs[2].is_constant
 
 
 def _is_per_channel(constant: Tensor, x: Tensor) -> bool:
-    return (
-        constant.is_constant
-        and x.is_float
-        and constant.size == constant.shape[-1]
-        and constant.size in (1, x.shape[-1])
-    )
+    is_vector = constant.is_constant and x.is_float and constant.size == constant.shape[-1]
+    return is_vector and constant.size in (1, x.shape[-1])
 
 
 def _can_take(conv: Tensor, step: Tensor) -> bool:
-    if conv.op not in ("Conv2d", "Conv3d") or not _has_weights(conv):
+    """Whether a Mul or an Add folds into this reader. Padding has one value, so it can make up for only one offset."""
+    if conv.op not in ("Conv2d", "Conv3d") or not has_weights(conv):
         return False
-    return (
-        step.op == "Mul" or (step.inputs[1].size == 1 and conv.op == "Conv2d") or not np.any(conv.params["pad_amount"])
-    )
+    is_padded = np.any(conv.params["pad_amount"])
+    return step.op == "Mul" or not is_padded or (step.inputs[1].size == 1 and conv.op == "Conv2d")
 
 
 def by_filter(per_input: Tensor, conv: Tensor) -> Tensor:
@@ -150,20 +150,7 @@ def _scaled_for_free(x: Tensor, factor: float, reach: int) -> Tensor | None:
         return x * factor if not x.scalar or _is_moderate(x * factor) else None
     if not x.has_one_reader or not reach:
         return None
-    if _has_weights(x):
+    if has_weights(x):
         return x.with_inputs(x.inputs[0], x.inputs[1] * factor, x.inputs[2] * factor)
-    if x.op == "FakeQuantize" and factor > 0 and (scaled := _scaled_for_free(x.inputs[0], factor, reach)) is not None:
-        return x.with_inputs(scaled, encoding=x.params["encoding"].scaled(factor))
-    if x.op in ("Add", "Sub", "Concat"):
-        parts = [scaled for part in x.inputs if (scaled := _scaled_for_free(part, factor, reach - 1)) is not None]
-        return x.with_inputs(*parts) if len(parts) == len(x.inputs) else None
-    commutes = x.op in ("Reshape", "Transpose", "Slice", "Tile", "Neg") or (
-        x.op in ("Relu", "PoolMax2d") and factor > 0
-    )
-    for at in range(2) if x.op in ("Mul", "MatMul") else [0] if commutes else []:
-        if (
-            x.inputs.count(x.inputs[at]) == 1
-            and (scaled := _scaled_for_free(x.inputs[at], factor, reach - 1)) is not None
-        ):
-            return x.with_inputs(*x.inputs[:at], scaled, *x.inputs[at + 1 :])
-    return None
+    further = reach if x.op == "FakeQuantize" else reach - 1  # so that a QDQ model folds as a float model does
+    return push_factor(x, factor, lambda each: _scaled_for_free(each, factor, further))

@@ -1,34 +1,34 @@
-"""Attention one head at a time. Heads are then runs of channels, and only the keys need transposing."""
+"""Splitting multi-head attention into single heads. Those are runs of channels, so only the keys need transposing."""
 
 import math
 
-from qnnconv.graph import Tensor
+from qnnconv.graph import Kind, Tensor
 from qnnconv.graph import functions as fn
 from qnnconv.graph.attention import attention_before
-from qnnconv.graph.ops import OPS, Kind
+from qnnconv.graph.ops.definition import resized
 from qnnconv.graph.rewrite import Rules
 from qnnconv.passes.canonicalize.movement import transposed
 from qnnconv.passes.optimize.layout import kept_axes, slice_before_reshape
 
-MAX_HEADS = 64
-MIN_QUERIES = 16
-MAX_CUT_DEPTH = 16  # ops between a product and the projection that feeds it
+MAX_HEADS = 64  # each head is a copy of the ops, so this bounds the growth of the graph
+MIN_QUERIES = 16  # as MIN_ROWS in tokens.py: fewer are not folded into an image
+MAX_CUT_DEPTH = 16  # ops between a MatMul and the projection that feeds it
 
 rules = Rules()
 
 
 @rules("MatMul")
-def split_heads(mixed: Tensor) -> Tensor | None:
+def split_heads(attended: Tensor) -> Tensor | None:
     """MatMul(Softmax(q @ k), v) over all heads -> Concat of the same for each head."""
-    if mixed.rank < 3 or mixed.inputs[1].rank != mixed.rank or attention_before(mixed) is None:
+    if attended.rank < 3 or attended.inputs[1].rank != attended.rank or attention_before(attended) is None:
         return None
-    *leading, queries, depth = mixed.shape
+    *leading, queries, depth = attended.shape
     count = math.prod(leading)
     if not 1 < count <= MAX_HEADS or sum(size > 1 for size in leading) > 1 or queries < MIN_QUERIES:
         return None
-    axis, cutter = leading.index(count), HeadCutter()
-    heads = [cutter.cut(mixed, axis, head, MAX_CUT_DEPTH).reshape((1, 1, queries, depth)) for head in range(count)]
-    return fn.concat(heads, 3).reshape((1, queries, count, depth)).transpose((0, 2, 1, 3)).reshape(mixed.shape)
+    cutter = HeadCutter()
+    heads = [cutter.cut(attended, leading.index(count), head).reshape((1, 1, queries, depth)) for head in range(count)]
+    return fn.concat(heads, 3).reshape((1, queries, count, depth)).transpose((0, 2, 1, 3)).reshape(attended.shape)
 
 
 class HeadCutter:
@@ -37,7 +37,7 @@ class HeadCutter:
     def __init__(self) -> None:
         self._done: dict[tuple[Tensor, int, int], Tensor] = {}
 
-    def cut(self, x: Tensor, axis: int, index: int, reach: int) -> Tensor:
+    def cut(self, x: Tensor, axis: int, index: int, reach: int = MAX_CUT_DEPTH) -> Tensor:
         if x.shape[axis] == 1:  # broadcast over the heads
             return x
         if (key := (x, axis, index)) not in self._done:
@@ -46,8 +46,8 @@ class HeadCutter:
         return self._done[key]
 
     def _cut_inputs(self, x: Tensor, axis: int, index: int, reach: int) -> Tensor | None:
-        source, kind = x.inputs[0], OPS[x.op].kind
-        shape = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+        source = x.inputs[0]
+        shape = resized(x.shape, axis, 1)
         match x.op:
             case "Transpose":
                 return transposed(self.cut(source, x.params["perm"][axis], index, reach), x.params["perm"])
@@ -55,7 +55,8 @@ class HeadCutter:
                 part = self._cut_reshaped(x, axis, index, reach)
                 return None if part is None else part.reshape(shape)
             case "Tile" if source.shape[axis] in (1, x.shape[axis]):
-                return fn.broadcast_to(self.cut(source, axis, index, reach), shape) if _only_broadcasts(x) else None
+                only_broadcasts = all(1 in pair for pair in zip(source.shape, x.params["multiples"]))
+                return fn.broadcast_to(self.cut(source, axis, index, reach), shape) if only_broadcasts else None
             case "Slice" if x.params["ranges"][axis] == (0, source.shape[axis], 1):
                 ranges = [range(1) if at == axis else range(*span) for at, span in enumerate(x.params["ranges"])]
                 return fn.sliced(self.cut(source, axis, index, reach), ranges)
@@ -63,9 +64,9 @@ class HeadCutter:
                 pass
             case "Concat" if x.params["axis"] != axis:
                 pass
-            case _ if kind is Kind.ROWWISE and axis < x.rank - 1:
+            case _ if x.is_a(Kind.ROWWISE) and axis < x.rank - 1:
                 return x.with_inputs(self.cut(source, axis, index, reach), *x.inputs[1:])
-            case _ if kind is not Kind.ELEMENTWISE or not x.is_float:
+            case _ if not x.is_a(Kind.ELEMENTWISE) or not x.is_float:
                 return None
         return x.with_inputs(*(self.cut(each, axis, index, reach) for each in x.inputs))
 
@@ -73,7 +74,7 @@ class HeadCutter:
         source = x.inputs[0]
         if (at := kept_axes(x.shape, source.shape).get(axis)) is not None:
             return self.cut(source, at, index, reach)
-        # Grouped heads: [shared heads, repeats] joined into one axis.
+        # Grouped-query attention joins [key heads, repeats] into one axis.
         for at in range(source.rank - 1):
             shared, repeats = source.shape[at : at + 2]
             if shared * repeats == x.shape[axis] and math.prod(source.shape[:at]) == math.prod(x.shape[:axis]):
@@ -81,7 +82,3 @@ class HeadCutter:
         wanted = [range(index, index + 1) if at == axis else range(size) for at, size in enumerate(x.shape)]
         ranges = slice_before_reshape(x, wanted)
         return None if ranges is None else fn.sliced(source, ranges)
-
-
-def _only_broadcasts(tile: Tensor) -> bool:
-    return all(size == 1 or count == 1 for size, count in zip(tile.inputs[0].shape, tile.params["multiples"]))

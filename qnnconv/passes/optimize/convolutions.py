@@ -5,9 +5,10 @@ import math
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
 from qnnconv.graph.rewrite import Rules
+from qnnconv.passes.optimize.affine import has_weights
 from qnnconv.passes.optimize.tiles import TILE_DEPTH, depth_tiles, round_up
 
-MIN_PIXELS = 256
+MIN_PIXELS = 256  # eight tiles; a smaller image leaves little to gain
 TILE_OVERHEAD = 5  # what writing a tile costs, in products of one tile by one block of weights
 
 rules = Rules()
@@ -15,8 +16,7 @@ rules = Rules()
 
 def is_plain(conv: Tensor) -> bool:
     """A dense, undilated 2-D convolution with constant weights."""
-    plain = conv.op == "Conv2d" and conv.params["group"] == 1 and conv.params["dilation"] == (1, 1)
-    return plain and conv.inputs[1].is_constant and conv.inputs[2].is_constant
+    return conv.op == "Conv2d" and conv.params["group"] == 1 and conv.params["dilation"] == (1, 1) and has_weights(conv)
 
 
 def is_pointwise(conv: Tensor) -> bool:
@@ -25,7 +25,7 @@ def is_pointwise(conv: Tensor) -> bool:
 
 @rules("Conv2d")
 def space_to_depth_stem(conv: Tensor) -> Tensor | None:
-    """A strided convolution of few channels, as an unstrided one of blocks of pixels."""
+    """Strided Conv(x) of few channels -> unstrided Conv(SpaceToDepth(x)). Three channels fill a tenth of a tile."""
     x, w, bias = conv.inputs
     block = conv.params["stride"]
     if not is_plain(conv) or block == (1, 1) or 2 * x.shape[3] > TILE_DEPTH or math.prod(x.shape[:3]) < MIN_PIXELS:
@@ -33,9 +33,8 @@ def space_to_depth_stem(conv: Tensor) -> Tensor | None:
     if any(taps < step for taps, step in zip(w.shape, block)):
         return None
     fills, weight_pads, pads = [], [], []
-    for size, taps, step, (before, _), count in zip(
-        x.shape[1:], w.shape, block, conv.params["pad_amount"], conv.shape[1:]
-    ):
+    axes = zip(x.shape[1:], w.shape, block, conv.params["pad_amount"], conv.shape[1:])
+    for size, taps, step, (before, _), count in axes:
         lead = -before % step  # the window then starts at the edge of a block
         blocks, first = round_up(lead + taps, step) // step, (before + lead) // step
         kept = min(round_up(size, step) // step, count - 1 + blocks - first)
@@ -44,16 +43,14 @@ def space_to_depth_stem(conv: Tensor) -> Tensor | None:
         pads.append((first, count - 1 + blocks - first - kept))
     pixels = _space_to_depth(fn.pad(x, [(0, 0), *fills, (0, 0)]), block)
     padded = fn.pad(w, [*weight_pads, (0, 0), (0, 0)])
-    (down, across), (height, width, inputs, outputs) = block, padded.shape
-    filters = padded.reshape((height // down, down, width // across, across * inputs, outputs)).transpose(
-        (0, 2, 1, 3, 4)
-    )
-    return fn.conv(pixels, filters.reshape((height // down, width // across, -1, outputs)), bias, pads=pads)
+    height, width = padded.shape[0] // block[0], padded.shape[1] // block[1]
+    filters = padded.reshape((height, block[0], width, -1, w.shape[3])).transpose((0, 2, 1, 3, 4))
+    return fn.conv(pixels, filters.reshape((height, width, -1, w.shape[3])), bias, pads=pads)
 
 
 @rules("Conv2d")
 def merge_convolutions(second: Tensor) -> Tensor | None:
-    """Two with no activation between them, where one does less work."""
+    """Conv1x1(Conv(x, a), b) -> Conv(x, a @ b), where that is less work."""
     first, w, bias = second.inputs
     if not (is_pointwise(second) and is_plain(first) and first.has_one_reader):
         return None

@@ -11,6 +11,7 @@ rules = Rules()
 
 @rules("LayerNorm")
 def normalise_groups_in_place(norm: Tensor) -> Tensor | None:
+    """LayerNorm(Reshape(image, [batch, groups, -1])) -> GroupNorm(image), which needs no Transpose."""
     match norm.inputs:
         case [Tensor("Reshape", [image]), gain, bias] if gain.scalar == 1 and bias.scalar == 0:
             if image.rank != 4 or norm.rank != 3 or image.shape[2] < MIN_ROWS:

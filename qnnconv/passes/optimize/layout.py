@@ -1,14 +1,14 @@
-"""Carrying channels-last through the graph: an op moves ahead of the Transpose or Reshape that feeds it.
+"""Layout propagation, which keeps images in NHWC: each Transpose or Reshape sinks below the op that reads it.
 
-The movement then meets its inverse in front of the next convolution, and both vanish.
+It then meets its inverse in front of the next convolution, and both vanish.
 """
 
 import math
 from typing import Any
 
-from qnnconv.graph import Shape, Tensor
+from qnnconv.graph import Kind, Shape, Tensor, Trait
 from qnnconv.graph import functions as fn
-from qnnconv.graph.ops import OPS, Kind
+from qnnconv.graph.ops.definition import resized
 from qnnconv.graph.rewrite import Rules
 from qnnconv.passes.canonicalize.movement import as_one_transpose, cancel_transposes, spans, transposed
 from qnnconv.passes.optimize.tiles import TILE_DEPTH
@@ -19,19 +19,21 @@ CHANNELS_FIRST = ((0, 3, 1, 2), (0, 4, 1, 2, 3))
 MAX_LEADS = 3  # inputs whose layout is tried; a Concat may have thousands
 MOVABLE = (Kind.ELEMENTWISE, Kind.ROWWISE, Kind.REDUCTION, "Slice", "Concat", "Pad", "Tile")
 
-rules, past_transposes = Rules(), Rules()
+rules = Rules()
+past_transposes = Rules()
 rules("Transpose")(cancel_transposes)
 
 
 @past_transposes(*MOVABLE)
 def move_ahead_of_transpose(y: Tensor) -> Tensor | None:
+    """op(Transpose(x)) -> Transpose(op(x)), only for a Transpose from NHWC to NCHW."""
     return move_ahead_of_layout_change(y) if y.inputs[0].params.get("perm") in CHANNELS_FIRST else None
 
 
 @rules(*MOVABLE)
 def move_ahead_of_layout_change(y: Tensor) -> Tensor:
-    """Follows the input that came from a convolution, if one did."""
-    changed = [x for x in _data(y) if x.op in ("Transpose", "Reshape")]
+    """op(view(x)) -> view(op(x)), for a Transpose or Reshape. An input that a convolution gave is tried first."""
+    changed = [x for x in _data(y) if x.is_a(Trait.VIEW)]
     for x in sorted(changed, key=lambda x: x.params.get("perm") not in CHANNELS_FIRST)[:MAX_LEADS]:
         if (moved := _ahead_of(y, x)) is not y:
             return moved
@@ -39,9 +41,9 @@ def move_ahead_of_layout_change(y: Tensor) -> Tensor:
 
 
 def _ahead_of(y: Tensor, x: Tensor) -> Tensor:
-    if y.op == "Cast" or x not in _data(y) or (OPS[y.op].kind is Kind.ELEMENTWISE and x.shape != y.shape):
+    if y.op == "Cast" or x not in _data(y) or (y.is_a(Kind.ELEMENTWISE) and x.shape != y.shape):
         return y
-    if x.op not in ("Transpose", "Reshape") or _is_far_worse(x.inputs[0], x, y):
+    if not x.is_a(Trait.VIEW) or _fills_tiles_badly(y, x):
         return y
     moved = _ahead_of_transpose(y, x) if x.op == "Transpose" else _ahead_of_reshape(y, x)
     if moved is None and y.op == "Concat" and (lead := as_one_transpose(x)) is not None:
@@ -51,20 +53,20 @@ def _ahead_of(y: Tensor, x: Tensor) -> Tensor:
     return y if moved is None else moved
 
 
-def _is_far_worse(source: Tensor, x: Tensor, y: Tensor) -> bool:
-    """A map of one or two channels fills little of each tile. Only what a convolution takes over goes there."""
-    while source.op in ("Transpose", "Reshape"):
+def _fills_tiles_badly(y: Tensor, x: Tensor) -> bool:
+    """Whether `y` would move from long rows to an image of up to 4 channels, and not fold into a convolution there."""
+    source = x
+    while source.is_a(Trait.VIEW):
         source = source.inputs[0]
     if source.rank != 4 or x.rank < 2 or 8 * source.shape[3] > TILE_DEPTH or x.shape[-1] < 8 * TILE_DEPTH:
         return False
-    fusible = source.op in ("Conv2d", "TransposeConv2d") and all(
-        other.size <= source.shape[3] for other in y.inputs[1:]
-    )
-    return not (fusible and OPS[y.op].kind is Kind.ELEMENTWISE)
+    per_channel = y.is_a(Kind.ELEMENTWISE) and all(other.size <= source.shape[3] for other in y.inputs[1:])
+    return not (per_channel and source.is_a("Conv2d", "TransposeConv2d"))
 
 
 def _data(y: Tensor) -> tuple[Tensor, ...]:
-    return y.inputs if y.inputs and (OPS[y.op].kind is Kind.ELEMENTWISE or y.op == "Concat") else y.inputs[:1]
+    """The inputs that have to change their layout with the op."""
+    return y.inputs if y.inputs and y.is_a(Kind.ELEMENTWISE, "Concat") else y.inputs[:1]
 
 
 def _rebuilt(y: Tensor, x: Tensor, data: list[Tensor], params: dict[str, Any]) -> Tensor:
@@ -75,15 +77,12 @@ def _rebuilt(y: Tensor, x: Tensor, data: list[Tensor], params: dict[str, Any]) -
 def _ahead_of_transpose(y: Tensor, x: Tensor) -> Tensor | None:
     perm = x.params["perm"]
     back = fn.inverse(perm)
-    if OPS[y.op].kind is Kind.ROWWISE and perm[-1] != x.rank - 1:
+    if y.is_a(Kind.ROWWISE) and perm[-1] != x.rank - 1:
         return None
     costly = [other for other in _data(y) if 2 * other.size > x.size and not _is_free_to_move(other, back)]
     if costly and perm not in CHANNELS_FIRST:
         return None
-    params: dict[str, Any] = {
-        key: tuple(y.params[key][axis] for axis in back) for key in PER_AXIS_PARAMS if key in y.params
-    }
-    params |= _mapped_axes(y, dict(enumerate(perm)))
+    params = _moved_params(y, dict(enumerate(perm)), x.rank)
     return transposed(_rebuilt(y, x, [transposed(other, back) for other in _data(y)], params), perm)
 
 
@@ -94,31 +93,25 @@ def _is_free_to_move(x: Tensor, perm: list[int]) -> bool:
 
 
 def _ahead_of_reshape(y: Tensor, x: Tensor) -> Tensor | None:
-    source, kind = x.inputs[0], OPS[y.op].kind
+    source = x.inputs[0]
     if y.op == "Slice":
         ranges = slice_before_reshape(x, spans(y))
         return None if ranges is None else _ahead_of(fn.sliced(source, ranges), source).reshape(y.shape)
     if source.rank != 4 and source.op != "Transpose":  # only images and rows of tokens are worth staying in
         return None
     kept = kept_axes(x.shape, source.shape)
-    params: dict[str, Any] = {}
-    if kind is Kind.ELEMENTWISE:
+    if y.is_a(Kind.ELEMENTWISE):
         shapes = [_broadcast_before_reshape(other.shape, x.shape, source.shape) for other in y.inputs]
-    elif kind is Kind.ROWWISE:
+    elif y.is_a(Kind.ROWWISE):
         shapes = [source.shape if source.shape[-1] == x.shape[-1] else None]
     elif y.op == "Concat" and (axis := y.params["axis"]) in kept:
-        at = kept[axis]
-        shapes = [(*source.shape[:at], part.shape[axis], *source.shape[at + 1 :]) for part in y.inputs]
+        shapes = [resized(source.shape, kept[axis], part.shape[axis]) for part in y.inputs]
     elif y.op != "Concat" and _axes_worked_on(y) <= kept.keys():
-        shapes, origin = [source.shape], {new: old for old, new in kept.items()}
-        for key in PER_AXIS_PARAMS.keys() & y.params.keys():
-            params[key] = tuple(
-                y.params[key][origin[at]] if at in origin else PER_AXIS_PARAMS[key] for at in range(source.rank)
-            )
+        shapes = [source.shape]
     else:
         return None
     data = [other.reshape(shape) for other, shape in zip(_data(y), shapes) if shape is not None]
-    return _rebuilt(y, x, data, params | _mapped_axes(y, kept)).reshape(y.shape) if len(data) == len(shapes) else None
+    return None if None in shapes else _rebuilt(y, x, data, _moved_params(y, kept, source.rank)).reshape(y.shape)
 
 
 def _axes_worked_on(y: Tensor) -> set[int]:
@@ -126,10 +119,18 @@ def _axes_worked_on(y: Tensor) -> set[int]:
     return changed | set(y.params.get("axes", ())) | ({y.params["axis"]} if "axis" in y.params else set())
 
 
-def _mapped_axes(y: Tensor, new_place: dict[int, int]) -> dict[str, Any]:
+def _moved_params(y: Tensor, new_place: dict[int, int], rank: int) -> dict[str, Any]:
+    """The op's parameters that name axes, once those have moved to their new places in a tensor of this rank."""
     if "axes" in y.params:
         return {"axes": tuple(sorted(new_place[axis] for axis in y.params["axes"]))}
-    return {"axis": new_place[y.params["axis"]]} if "axis" in y.params else {}
+    if "axis" in y.params:
+        return {"axis": new_place[y.params["axis"]]}
+    old_place = {new: old for old, new in new_place.items()}
+    return {
+        key: tuple(y.params[key][old_place[axis]] if axis in old_place else unit for axis in range(rank))
+        for key, unit in PER_AXIS_PARAMS.items()
+        if key in y.params
+    }
 
 
 def _starts(shape: Shape) -> dict[int, int]:

@@ -1,4 +1,4 @@
-"""Products with constant matrices as 1×1 convolutions, which the HTP runs fastest and fuses activations into."""
+"""Linear layers as 1×1 convolutions, which the HTP runs fastest and fuses activations into."""
 
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
@@ -10,19 +10,20 @@ splits = Rules()
 
 
 @rules("MatMul")
-def linear_as_conv(product: Tensor) -> Tensor | None:
-    x, w = product.inputs
-    if not (product.is_float and w.is_constant and w.size == w.shape[-1] * w.shape[-2]):
+def linear_as_conv(matmul: Tensor) -> Tensor | None:
+    """MatMul(x, constant) -> Conv1x1(x, constant)."""
+    x, w = matmul.inputs
+    if not (matmul.is_float and w.is_constant and w.size == w.shape[-1] * w.shape[-2]):
         return None
     w = w.reshape((1, 1, *w.shape[-2:]))
-    w = w.transpose((0, 1, 3, 2)) if product.params.get("transpose_in1") else w
+    w = w.transpose((0, 1, 3, 2)) if matmul.params.get("transpose_in1") else w
     is_image = x.rank == 4 and min(x.shape[1:3]) > 1
-    return fn.conv(x if is_image else x.reshape((1, 1, -1, x.shape[-1])), w).reshape(product.shape)
+    return fn.conv(x if is_image else x.reshape((1, 1, -1, x.shape[-1])), w).reshape(matmul.shape)
 
 
 @splits("Slice")
 def split_merged_projection(piece: Tensor) -> Tensor | None:
-    """Each part of a projection that is only read in parts gets weights of its own, which scales can fold into."""
+    """Slice(Conv(x, w)) -> Conv(x, Slice(w)), as for a merged QKV projection. Scales can then fold into each part."""
     conv = piece.inputs[0]
     if conv.op != "Conv2d" or conv.params["group"] != 1 or not conv.inputs[1].is_constant:
         return None

@@ -4,9 +4,10 @@ import numpy as np
 
 from qnnconv.graph import Array, Tensor
 from qnnconv.graph.rewrite import Rules
+from qnnconv.passes.optimize.affine import has_weights
 
 MAX_WEIGHTS = 2**18  # in wider layers a bias is a small part of each sum
-DOMINANT = 0.5  # a bias's size beside the norm of its filter
+DOMINANT = 0.5  # a bias is large from this share of its filter's norm
 SMALLEST_NORMAL = 2.0**-14
 # The fused HardSwish is x * (0.166626 * x + 0.50014). Stretching x by this much brings the first factor to a sixth.
 HARD_SWISH_STRETCH = 1.00048
@@ -17,7 +18,10 @@ rules = Rules()
 
 @corrections("HardSwish")
 def correct_fused_hard_swish(y: Tensor) -> Tensor | None:
-    """Its error is small but always of one sign, and costs a deep network 4 dB. Both factors fold into weights."""
+    """HardSwish(conv) -> HardSwish(conv * s) / s, where both factors then fold into weights.
+
+    The fused op's error is small but always of one sign, and costs a deep network 4 dB.
+    """
     conv = y.inputs[0]
     absorbed = all(r.op == "Pad" or (r.op in ("Conv2d", "Mul") and r.inputs[1].is_constant) for r in y.readers)
     if not (absorbed and conv.op == "Conv2d" and conv.has_one_reader and conv.inputs[1].is_constant):
@@ -27,17 +31,12 @@ def correct_fused_hard_swish(y: Tensor) -> Tensor | None:
 
 @rules("Conv2d")
 def scale_filters_to_rounded_bias(conv: Tensor) -> Tensor | None:
-    """Where a large bias cancels against the sum, its rounding error is large beside the result.
+    """Conv(x, w, b) -> Conv(x, w * fp16(b) / b, b), in the channels that have a large bias.
 
-    With the filter scaled by the same tiny factor, the error is only that share of the result.
+    Where the bias cancels against the sum, its rounding error would swamp the result. Now it only scales it.
     """
     x, w, bias = conv.inputs
-    if (
-        not (w.is_constant and bias.is_constant and w.has_one_reader)
-        or w.encoding
-        or bias.encoding
-        or w.size > MAX_WEIGHTS
-    ):
+    if not (has_weights(conv) and w.has_one_reader) or w.encoding or bias.encoding or w.size > MAX_WEIGHTS:
         return None
     exact = bias.value
     if not exact.any():
@@ -48,8 +47,7 @@ def scale_filters_to_rounded_bias(conv: Tensor) -> Tensor | None:
         norms = np.sqrt(np.einsum("hwio,hwio->o", filters, filters))
         with np.errstate(all="ignore"):
             factors = exact.astype(np.float16) / exact
-        return filters * np.where(
-            (abs(exact) > np.maximum(DOMINANT * norms, SMALLEST_NORMAL)) & (factors < 2), factors, 1
-        )
+        is_large = abs(exact) > np.maximum(DOMINANT * norms, SMALLEST_NORMAL)
+        return filters * np.where(is_large & (factors < 2), factors, 1)  # a bias that overflows gives infinity
 
     return conv.with_inputs(x, conv.graph.lazy_constant(w.shape, w.dtype, scaled), bias)

@@ -1,7 +1,5 @@
 """The tiles that the HTP keeps fp16 images in. A part-filled tile costs as much as a full one."""
 
-from qnnconv.graph import Shape
-
 TILE_HEIGHT, TILE_WIDTH, TILE_DEPTH = 8, 4, 32
 
 
@@ -11,8 +9,3 @@ def round_up(size: int, multiple: int) -> int:
 
 def depth_tiles(channels: int) -> int:
     return -(-channels // TILE_DEPTH)
-
-
-def tiles(image: Shape) -> int:
-    batch, height, width, channels = image
-    return batch * -(-height // TILE_HEIGHT) * -(-width // TILE_WIDTH) * depth_tiles(channels)

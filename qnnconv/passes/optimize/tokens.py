@@ -9,22 +9,22 @@ import math
 
 import numpy as np
 
-from qnnconv.graph import Graph, Tensor
+from qnnconv.graph import Graph, Kind, Tensor
 from qnnconv.graph import functions as fn
-from qnnconv.graph.ops import OPS, Kind
 from qnnconv.graph.rewrite import Rules, rewrite
 from qnnconv.passes.canonicalize.movement import spans
 from qnnconv.passes.optimize.tiles import TILE_DEPTH, TILE_HEIGHT, TILE_WIDTH, round_up
 from qnnconv.passes.plan import TOKEN_HEIGHTS, Choices
 
-MIN_ROWS = 16
+MIN_ROWS = 16  # fewer would fill under half a tile
 LONG = 256  # rows; beyond this the HTP is slow at anything that handles them as one line
 REGION_STARTS = ("Conv2d", "MatMul", "LayerNorm", "RmsNorm")
 
 
-def fold_tokens(graph: Graph, choices: Choices, integer: bool = False) -> None:
-    """A region starts at a product or a norm, and spreads to each op that treats the rows alike."""
-    folder, rules = _Folder(graph, choices.token_height, integer), Rules()
+def fold_tokens(graph: Graph, choices: Choices, integer: bool) -> None:
+    """Folding starts at a convolution, a MatMul or a norm, and spreads to each op that treats the rows alike."""
+    folder = _Folder(graph, choices.token_height, integer)
+    rules = Rules()
     rules(Kind.ELEMENTWISE, Kind.ROWWISE, Kind.REDUCTION, "Conv2d", "MatMul", "Slice", "Concat")(folder.fold_rows)
     rewrite(graph, rules, once=True)
 
@@ -32,17 +32,20 @@ def fold_tokens(graph: Graph, choices: Choices, integer: bool = False) -> None:
 class _Folder:
     def __init__(self, graph: Graph, height: int | None, integer: bool) -> None:
         self._integer = integer
-        self._height, self._strides = height, _strides_ahead(graph)
+        self._height = height
+        self._strides = _strides_ahead(graph)
         self._images: dict[Tensor, Tensor] = {}
 
     def fold_rows(self, y: Tensor) -> Tensor | None:
+        """op(rows) -> unfold(op(fold(rows))). The next op that is folded reads the image directly."""
         if not y.rank or _rows(y) < MIN_ROWS:
             return None
         image = self._slide(y) if _is_signal_conv(y) else self._row_by_row(y)
         if image is None:
             return None
         line = fn.slice_axis(image.reshape((1, 1, -1, y.shape[-1])), 2, 0, _rows(y))
-        self._images[line] = self._images[result := line.reshape(y.shape)] = image
+        result = line.reshape(y.shape)
+        self._images[line] = self._images[result] = image
         return result
 
     def _row_by_row(self, y: Tensor) -> Tensor | None:
@@ -76,9 +79,8 @@ class _Folder:
         image = self._image(x, height, width)
         if after and image is known and _rows(image) > _rows(x):  # spare rows now stand in for padding
             image = image * (np.arange(height * width) < _rows(x)).reshape(1, height, width, 1)
-        return conv.with_inputs(
-            _with_overlap(image, before, beyond), w, bias, stride=(1, stride), pad_amount=((0, 0), (0, 0))
-        )
+        image = _with_overlap(image, before, beyond)
+        return conv.with_inputs(image, w, bias, stride=(1, stride), pad_amount=((0, 0), (0, 0)))
 
     def _geometry(self, rows: int, stride: int) -> tuple[int, int]:
         """The height and width to fold to, such that the width can still be divided by `stride`."""
@@ -108,7 +110,9 @@ def _best_height(rows: int) -> int:
 
     def cost(height: int) -> float:
         width = math.ceil(rows / height)
-        overlap = {8: 1.12, 16: 1.0, 24: 0.98, 32: 0.97 if width >= 32 else 1.01}[height]
+        overlap = {8: 1.12, 16: 1.0, 24: 0.98, 32: 0.97 if width >= 32 else 1.01}[
+            height
+        ]  # relative cycles for each tile
         return height * round_up(width, TILE_WIDTH) * overlap
 
     return min((height for height in TOKEN_HEIGHTS if height == TILE_HEIGHT or rows >= 8 * height), key=cost)
@@ -150,8 +154,8 @@ def _with_overlap(image: Tensor, before: int, beyond: int) -> Tensor:
 
 def _row_inputs(y: Tensor) -> tuple[Tensor, ...]:
     """The inputs whose rows each give one row of `y`. Empty if the op mixes rows."""
-    kind, last = OPS[y.op].kind, y.rank - 1
-    if kind is Kind.ELEMENTWISE or (y.op == "Concat" and y.params["axis"] == last):
+    last = y.rank - 1
+    if y.is_a(Kind.ELEMENTWISE) or (y.op == "Concat" and y.params["axis"] == last):
         return y.inputs if all(x.is_float or x.dtype.kind == "b" for x in (y, *y.inputs)) else ()
     x = y.inputs[0]
     match y.op:
@@ -162,7 +166,7 @@ def _row_inputs(y: Tensor) -> tuple[Tensor, ...]:
         case "Slice":
             by_row = spans(y)[:last] == [range(size) for size in x.shape[:last]]
         case _:
-            by_row = kind is Kind.ROWWISE or y.params.get("axes") == (last,)
+            by_row = y.is_a(Kind.ROWWISE) or y.params.get("axes") == (last,)
     return (x,) if by_row and x.is_float else ()
 
 

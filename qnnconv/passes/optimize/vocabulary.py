@@ -1,4 +1,4 @@
-"""The two ends of a language model: large tables looked up by token, and products as wide as a vocabulary."""
+"""The two ends of a language model: large tables looked up by token, and layers as wide as a vocabulary."""
 
 from qnnconv.graph import Graph, Tensor
 from qnnconv.graph import functions as fn
@@ -14,7 +14,7 @@ rules = Rules()
 
 @rules("Gather")
 def gather_whole_vectors(rows: Tensor) -> Tensor | None:
-    """With its rows along the batch axis, a table is read where it lies rather than fetched in slabs."""
+    """Gather(table [n, d]) -> Gather(table [n, 1, d / 64, 64]). The HTP then fetches only the rows that it needs."""
     table, indices = rows.inputs
     if not (table.is_constant and table.is_float and table.rank == 2 and rows.params["axis"] == 0):
         return None
@@ -25,10 +25,12 @@ def gather_whole_vectors(rows: Tensor) -> Tensor | None:
 
 
 def split_wide_products(graph: Graph, choices: Choices) -> None:
-    widest, split = choices.widest_output, Rules()
+    widest = choices.widest_output
+    split = Rules()
 
     @split("Conv2d")
     def split_wide_product(conv: Tensor) -> Tensor | None:
+        """Conv1x1(x, w) -> Concat of its parts, so that weights stream in while earlier parts are written out."""
         x, w, bias = conv.inputs
         if not is_pointwise(conv) or conv.shape[3] <= 8 * widest:
             return None

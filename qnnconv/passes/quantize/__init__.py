@@ -1,4 +1,4 @@
-"""The fourth stage: calibrating, and marking with FakeQuantize ops (QDQ pairs) which tensors become integers."""
+"""The fourth stage, post-training quantization: FakeQuantize ops (QDQ pairs) mark which tensors become integers."""
 
 from qnnconv.graph import Graph
 from qnnconv.options import PRECISIONS
@@ -12,8 +12,8 @@ def quantize(graph: Graph, plan: Plan, samples: Samples) -> None:
     from qnnconv.passes.quantize.calibrating import calibrate
     from qnnconv.passes.quantize.decoders import calibrate_decoder
     from qnnconv.passes.quantize.groups import layer_precisions
-    from qnnconv.passes.quantize.placement import assign
+    from qnnconv.passes.quantize.placement import insert_qdq
 
     seen, method = (calibrate_decoder if plan.decoder else calibrate)(graph, plan, samples)
     integer_only = bool(seen) and not plan.soc.fp16
-    assign(graph, seen, layer_precisions(graph, plan), method, not plan.keeps_weights, integer_only)
+    insert_qdq(graph, seen, layer_precisions(graph, plan), method, not plan.keeps_weights, integer_only)

@@ -16,6 +16,7 @@ from qnnconv.frontend.reader import Model
 from qnnconv.graph import Array, Shape, Tensor
 from qnnconv.graph.encoding import Encoding, requantize
 from qnnconv.graph.names import NamePool
+from qnnconv.graph.ops.definition import resized
 
 PRIVATE_DOMAIN = "_qnnconv"  # the underscore keeps it out of the list of ops
 
@@ -44,12 +45,8 @@ def read_encodings(path: PathLike) -> list[Entry]:
         for entry in entries:
             if not isinstance(entry.name, str):
                 raise ValueError(f"{entry.name!r} is not a tensor's name")
-            if not (
-                2 <= entry.bits <= 32
-                and entry.scale.size
-                and (entry.scale > 0).all()
-                and np.isfinite(entry.scale).all()
-            ):
+            has_scale = entry.scale.size and (entry.scale > 0).all() and np.isfinite(entry.scale).all()
+            if not (has_scale and 2 <= entry.bits <= 32):
                 raise ValueError(f"{entry.name!r} has no usable scale or bit width")
         return entries
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
@@ -77,9 +74,7 @@ def _version_0(stored: dict[str, Any]) -> Iterator[Entry]:
         if (first := channels[0]).get("dtype", "int").lower() == "int":
             bits = int(first["bitwidth"])
             scales = [each.get("scale") or (each["max"] - each["min"]) / (2**bits - 1) for each in channels]
-            offsets = [
-                each["offset"] if "offset" in each else each["min"] / step for each, step in zip(channels, scales)
-            ]
+            offsets = [c["offset"] if "offset" in c else c["min"] / step for c, step in zip(channels, scales)]
             yield _from_offsets(name, scales, offsets, bits, str(first.get("is_symmetric")).lower() == "true")
 
 
@@ -115,9 +110,7 @@ def _version_2(stored: dict[str, Any]) -> Iterator[Entry]:
 
 def _expanded(per_block: Any, per_channel: Any, block_axis: int) -> Array:
     steps = np.array(per_block, float)
-    return steps * np.reshape(
-        per_channel, [1 if at == block_axis % steps.ndim else n for at, n in enumerate(steps.shape)]
-    )
+    return steps * np.reshape(per_channel, resized(steps.shape, block_axis % steps.ndim, 1))
 
 
 def output_axis(reader: "pb.NodeProto", rank: int) -> int:
@@ -171,13 +164,13 @@ class EncodeBuilder(OpBuilder):
 
 
 def _arranged(numbers: Array, shape: Shape, axis: int | None, block: int, channel: int) -> Array:
-    """In the tensor's rank. Raises ValueError if they do not fit it."""
+    """Scales or zero points, shaped to the tensor's rank. Raises ValueError if they do not fit it."""
     if numbers.size == 1:
         return numbers.reshape(())
     rank = len(shape)
     if not block:
         along = (channel if axis is None else axis) % rank
-        return numbers.reshape([size if at == along else 1 for at, size in enumerate(shape)])
+        return numbers.reshape(resized((1,) * rank, along, shape[along]))
     if axis is not None:
         counts = numbers.shape + (1,) * (rank - numbers.ndim)
         if counts[axis] * block != shape[axis] or any(size % count for size, count in zip(shape, counts, strict=True)):
@@ -185,4 +178,5 @@ def _arranged(numbers: Array, shape: Shape, axis: int | None, block: int, channe
         return numbers.reshape(counts)
     output = channel % rank
     by_output = numbers.reshape(shape[output], shape[1 - output] // block)
-    return (by_output.T if output else by_output).reshape(by_output.shape[:: -1 if output else 1] + (1,) * (rank - 2))
+    matrix = by_output.T if output else by_output
+    return matrix.reshape(matrix.shape + (1,) * (rank - 2))

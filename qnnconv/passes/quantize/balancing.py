@@ -8,19 +8,19 @@ from collections.abc import Mapping
 import numpy as np
 
 from qnnconv.graph import Graph, Tensor
-from qnnconv.passes.optimize.affine import WEIGHTED, by_filter
+from qnnconv.graph.graph import latest
+from qnnconv.passes.optimize.affine import by_filter, has_weights
 from qnnconv.passes.quantize.statistics import Statistics
 
-STRENGTH = 0.5  # the share of the imbalance that moves into the next weights
-MAX_GAIN = 16.0
+STRENGTH = 0.5  # the share of the imbalance that moves into the next weights: SmoothQuant's usual alpha
+MAX_GAIN = 16.0  # either way, so that a channel which calibration found almost silent is not blown up
 
 
 def balance(graph: Graph, seen: Mapping[Tensor, Statistics]) -> bool:
     """Keeps the outputs' values. Returns whether anything changed, in which case the graph needs observing again."""
-    changed, peaks_of = False, {x: statistics.channel_peaks for x, statistics in seen.items()}
-    for x, peaks in peaks_of.items():
-        while x.successor is not None:
-            x = x.successor
+    changed = False
+    for original, statistics in seen.items():
+        x, peaks = latest(original), statistics.channel_peaks
         layer = x.inputs[0] if x.op == "Relu" and x.inputs[0].has_one_reader else x
         readers = list(x.readers)
         if x.detached or not (isinstance(peaks, np.ndarray) and peaks.any() and _is_scalable(layer)):
@@ -35,13 +35,12 @@ def balance(graph: Graph, seen: Mapping[Tensor, Statistics]) -> bool:
             even = even if layer is x else x.with_inputs(even)
         for reader in readers:
             with graph.at(reader.origin):
-                graph.replace(
-                    reader, reader.with_inputs(even, reader.inputs[1] * by_filter(gains, reader), reader.inputs[2])
-                )
+                louder = reader.inputs[1] * by_filter(gains, reader)
+                graph.replace(reader, reader.with_inputs(even, louder, reader.inputs[2]))
         graph.prune()
         changed = True
     return changed
 
 
 def _is_scalable(layer: Tensor) -> bool:
-    return layer.op in WEIGHTED and all(x.is_constant and x.encoding is None for x in layer.inputs[1:])
+    return has_weights(layer) and all(x.encoding is None for x in layer.inputs[1:])

@@ -1,21 +1,18 @@
-"""Running the calibration samples, and choosing by simulation how to set ranges and whether to balance channels."""
+"""Calibration: running the samples, and choosing by simulation how to set ranges and whether to balance channels."""
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from qnnconv.errors import QnnconvError
 from qnnconv.graph import Graph, Tensor
 from qnnconv.passes.plan import Plan
 from qnnconv.passes.quantize.balancing import balance
 from qnnconv.passes.quantize.simulation import Simulation
-from qnnconv.passes.quantize.statistics import Statistics, observe
+from qnnconv.passes.quantize.statistics import Seen, Statistics, observe
 from qnnconv.samples.samples import Samples
 
 METHODS = ("minmax", "percentile", "mse")
-BALANCED_NOISE = 0.5  # balancing fits the very samples that judge it, so it has to halve the noise to be kept
-
-Seen = dict[Tensor, Statistics]
+BALANCED_NOISE = 0.5  # balancing is judged on the samples that it was fitted to, so it has to halve the noise
 
 
 class _Learnt(NamedTuple):
@@ -39,28 +36,22 @@ def calibrate(graph: Graph, plan: Plan, samples: Samples) -> tuple[Seen, str]:
     return _by_tensor(graph, learnt.statistics), learnt.method
 
 
-def observed(graph: Graph, samples: Samples) -> Seen:
-    try:
-        return observe(graph, (samples.calibration[at] for at in samples.calibrating))
-    except IndexError as error:
-        raise QnnconvError(f"the model cannot run on the calibration data: {error}") from None
-
-
 def _learn(graph: Graph, plan: Plan, samples: Samples) -> _Learnt:
-    precision, given = plan.precision_of(graph), plan.calibration_method
+    precision = plan.precision_of(graph)
+    given = plan.calibration_method
     methods = METHODS if given == "auto" and precision.activations == 8 else [given.replace("auto", "minmax")]
 
     def best(trial: Graph, seen: Seen, choices: Sequence[str]) -> tuple[float, str]:
         simulation = Simulation(trial, seen, samples)
-        return min((simulation.noise(lambda _: precision, method, True), method) for method in choices)
+        return min((simulation.noise(lambda _: precision, method), method) for method in choices)
 
-    seen = observed(graph, samples)
+    seen = observe(graph, samples)
     plain = _by_origin(graph, seen)
     balanced, _ = graph.copy()
     can_balance = not plan.keeps_weights and balance(balanced, _by_tensor(balanced, plain))
     noise, method = best(graph, seen, methods) if can_balance or len(methods) > 1 else (0, methods[0])
     if can_balance:
-        evened = observed(balanced, samples)
+        evened = observe(balanced, samples)
         if best(balanced, evened, [method])[0] < noise * BALANCED_NOISE:
             return _Learnt(plain, _by_origin(balanced, evened), method)
     return _Learnt(None, plain, method)

@@ -4,60 +4,64 @@ import copy
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from qnnconv.graph import Graph
+from qnnconv.graph import Graph, Tensor, Trait
 from qnnconv.graph.encoding import Encoding
 from qnnconv.passes.plan import DecoderPorts, Plan
-from qnnconv.passes.quantize.calibrating import Seen, observed
-from qnnconv.passes.quantize.statistics import HEADROOM, Statistics
+from qnnconv.passes.quantize.io_codes import expose_input_codes, expose_output_codes
+from qnnconv.passes.quantize.statistics import HEADROOM, Seen, Statistics, observe
 from qnnconv.samples.samples import Samples
 
-ROOM = 1.6  # beside the quantizer's own headroom
-MASSIVE = 256.0  # such values come from the first token, which calibration sees, and leave no bits to spare
+EXTRA_HEADROOM = 1.6  # on top of HEADROOM; a rule of thumb
+MASSIVE = 256.0  # larger activations get none: they come from the first token, which calibration always sees
 
 
 def calibrate_decoder(graph: Graph, plan: Plan, samples: Samples) -> tuple[Seen, str]:
-    """As `calibrate`. Prefill goes first, and sets the cache's encodings. It is the leader of decode's samples."""
-    ports, bits = plan.decoder, plan.precision_of(graph).activations
+    """As `calibrate`. Prefill comes first and sets the cache's encodings, which decode finds in `samples.leader`."""
+    ports = plan.decoder
+    bits = plan.precision_of(graph).activations
     if not (ports and bits):
         return {}, "minmax"
-    seen = observed(graph, samples)
-    groups = _alike(seen, [x.shape[-1] for x in graph.inputs if x.name == ports.mask])
+    seen = observe(graph, samples)
+    groups = _counterparts(seen, [x.shape[-1] for x in graph.inputs if x.name == ports.mask])
     if samples.leader:
         _widen(groups, samples.leader.learnt["ranges"])
     else:
         samples.learnt["ranges"] = copy.deepcopy(groups)
-    _leave_room(graph, seen, ports)
+    _add_headroom(graph, seen, ports)
     caches = (samples.leader or samples).learnt.setdefault("caches", {})
-    for output in [y for y in graph.outputs if any(x.name == f"{ports.past_prefix}{y.name}" for x in graph.inputs)]:
-        peak = max(-seen[output].low, seen[output].high) * HEADROOM
-        encoding = caches.setdefault(output.name, Encoding.symmetric(peak, bits).with_sign(False))
-        _hold_cache(graph, str(output.name), ports, encoding)
+    inputs = {x.name: x for x in graph.inputs}
+    for new in list(graph.outputs):
+        if (past := inputs.get(f"{ports.past_prefix}{new.name}")) is not None:
+            peak = max(-seen[new].low, seen[new].high) * HEADROOM
+            encoding = caches.setdefault(new.name, Encoding.symmetric(peak, bits).with_sign(False))
+            _quantize_cache(graph, past, new, encoding)
     return seen, "minmax"
 
 
-def _alike(seen: Seen, keys: Sequence[int]) -> dict[object, list[Statistics]]:
-    """Statistics by what a tensor has in common with its counterpart in the other graph. Rows of scores differ."""
+def _counterparts(seen: Seen, key_counts: Sequence[int]) -> dict[object, list[Statistics]]:
+    """Statistics under a key that is the same in both graphs, although their rows of scores differ in length."""
     groups: dict[object, list[Statistics]] = defaultdict(list)
     for x, statistics in seen.items():
-        groups[x.name, x.origin, x.op, "keys" if x.shape[-1] in keys else x.shape[-1]].append(statistics)
+        groups[x.name, x.origin, x.op, "keys" if x.shape[-1] in key_counts else x.shape[-1]].append(statistics)
     return groups
 
 
-def _widen(few: Mapping[object, list[Statistics]], many: Mapping[object, list[Statistics]]) -> None:
-    """Decoding a token costs as much as prefilling a chunk, so decode sees few and borrows the ranges of the many."""
-    for key, own in few.items():
-        others = many.get(key, [])
+def _widen(decode: Mapping[object, list[Statistics]], prefill: Mapping[object, list[Statistics]]) -> None:
+    """Widen decode's ranges to cover prefill's. To save time, decode is calibrated on only one token of each chunk."""
+    for key, own in decode.items():
+        others = prefill.get(key, [])
         for at, statistics in enumerate(own):
             for other in others[at : at + 1] if len(others) == len(own) else others:
                 statistics.low, statistics.high = min(statistics.low, other.low), max(statistics.high, other.high)
                 statistics.least_row_top = min(statistics.least_row_top, other.least_row_top)
 
 
-def _leave_room(graph: Graph, seen: Seen, ports: DecoderPorts) -> None:
-    """Each head has ranges of its own, and the output layer sees one token a chunk: few values to learn from."""
+def _add_headroom(graph: Graph, seen: Seen, ports: DecoderPorts) -> None:
+    """Ranges rest on few values, since each head has its own and the output layer sees one token of each chunk."""
     for statistics in seen.values():
         if (peak := max(-statistics.low, statistics.high)) < MASSIVE:
-            statistics.low, statistics.high = -peak * ROOM if statistics.low else 0, peak * ROOM
+            statistics.high = peak * EXTRA_HEADROOM
+            statistics.low = -statistics.high if statistics.low else 0
     layer = [y for y in graph.outputs if y.name == ports.logits]
     for tensor in layer:
         layer += [x for x in tensor.inputs if x in seen and tensor.op != "Conv2d"]
@@ -65,27 +69,17 @@ def _leave_room(graph: Graph, seen: Seen, ports: DecoderPorts) -> None:
         seen[tensor].low, seen[tensor].high = seen[layer[0]].low, seen[layer[0]].high
 
 
-def _hold_cache(graph: Graph, name: str, ports: DecoderPorts, encoding: Encoding) -> None:
-    """The cache crosses the edge as codes, and keeps them up to the products, so the chip never converts it."""
-    past = next(x for x in graph.inputs if x.name == ports.past_prefix + name)
-    new = next(y for y in graph.outputs if y.name == name)
-    (cast,), dtype = past.readers, encoding.dtype
-    codes = graph.add_input(ports.past_prefix + name, past.shape, dtype).apply("CastIn", dtype=dtype)
-    graph.inputs[graph.inputs.index(past)] = graph.inputs[-1]
-    del graph.inputs[-1]
-    graph.replace(cast, values := codes.apply("DequantizeLinear", encoding=encoding, dtype=cast.dtype))
-    moved = [values]
+def _quantize_cache(graph: Graph, past: Tensor, new: Tensor, encoding: Encoding) -> None:
+    """The cache comes in and goes out as codes, and keeps them up to the MatMuls, so the chip never converts it."""
+    moved = [expose_input_codes(graph, past, encoding)]
     for tensor in moved:
         moved += [reader for reader in tensor.readers if reader.op != "MatMul"]
     for joined in [x for x in moved if x.op == "Concat"]:
         computed = joined.inputs[-1]
-        while computed.op in ("Reshape", "Transpose"):
+        while computed.is_a(Trait.VIEW):
             computed = computed.inputs[0]
         for tensor in (computed, joined):
             readers = list(tensor.readers)
             graph.replace(tensor, tensor.apply("FakeQuantize", encoding=encoding), readers)
-    snapped = (
-        new.inputs[0].apply("FakeQuantize", encoding=encoding).apply("QuantizeLinear", encoding=encoding, dtype=dtype)
-    )
-    graph.replace(new.inputs[0], snapped, [new])
-    new.dtype, new.params = dtype, {"dtype": dtype}
+    graph.replace(new.inputs[0], new.inputs[0].apply("FakeQuantize", encoding=encoding), [new])
+    expose_output_codes(graph, new, encoding)

@@ -1,4 +1,4 @@
-"""The groups of layers that a mixed precision is chosen for."""
+"""Mixed precision: the groups of layers that each get a precision of their own."""
 
 from collections.abc import Callable
 
@@ -9,7 +9,7 @@ from qnnconv.graph.cost import macs
 from qnnconv.options import PRECISIONS, Precision
 from qnnconv.passes.plan import Plan
 
-STRETCHES = 8  # each is a run of layers, whose ops fall in up to three groups
+SECTIONS = 8  # runs of layers, with up to three groups each; the search simulates every group, so they are few
 
 
 def layer_precisions(graph: Graph, plan: Plan) -> Callable[[Tensor], Precision]:
@@ -21,18 +21,15 @@ def layer_precisions(graph: Graph, plan: Plan) -> Callable[[Tensor], Precision]:
 
 
 def groups_of(graph: Graph) -> dict[Tensor, int]:
-    """Layers with weights, attention and the rest differ most in what they tolerate, and so does depth."""
+    """Ops are grouped by depth, and by kind: attention (any MatMul left), the residual stream, and the rest."""
     order = [tensor for tensor in graph.order() if tensor.inputs]
     weighted = np.cumsum([bool(macs(tensor)) and tensor.inputs[1].is_constant for tensor in order])
     has_norms = any(tensor.op in ("LayerNorm", "RmsNorm") for tensor in order)
     groups = {}
     for tensor, depth in zip(order, weighted):
         attends = tensor.op in ("MatMul", "Softmax") or any(reader.op == "Softmax" for reader in tensor.readers)
-        is_stream = tensor.op in ("Add", "LayerNorm", "RmsNorm") or _only_added(tensor)
+        is_stream = tensor.op in ("Add", "LayerNorm", "RmsNorm") or all(reader.op == "Add" for reader in tensor.readers)
         kind = 1 if attends else 2 if has_norms and is_stream else 0
-        groups[tensor] = 3 * (max(int(depth) - 1, 0) * STRETCHES // max(int(weighted[-1]), 1)) + kind
+        section = max(int(depth) - 1, 0) * SECTIONS // max(int(weighted[-1]), 1)
+        groups[tensor] = 3 * section + kind
     return groups
-
-
-def _only_added(tensor: Tensor) -> bool:
-    return all(reader.op == "Add" for reader in tensor.readers)

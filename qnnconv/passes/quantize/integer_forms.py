@@ -5,24 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qnnconv.graph import Tensor
+from qnnconv.graph import Tensor, Trait
+from qnnconv.graph.convolutions import is_depthwise
 from qnnconv.graph.encoding import Encoding
-from qnnconv.graph.ops import OPS, Kind
-from qnnconv.passes.quantize import weight_forms
-from qnnconv.passes.quantize.weight_forms import PRODUCTS, has_wide_weights
+from qnnconv.passes.quantize import weight_forms as forms
 from qnnconv.sdk.chips import Soc
 
-NORMS = ("LayerNorm", "RmsNorm", "GroupNorm")
-# Each of their results is one of their inputs, or a number among their parameters. So they commute with a FakeQuantize.
-_SELECTING = ("PoolMax2d", "ReduceMax", "ReduceMin", "Relu", "Clip", "Max", "Min", "Select", "ScatterRows")
 _COMPUTING = (
-    *PRODUCTS, *NORMS, "Add", "Sub", "Mul", "Div", "Abs", "Neg", "Exp", "Log", "Sqrt", "Rsqrt", "Sin", "Cos",
-    "Prelu", "Sigmoid", "Tanh", "Gelu", "HardSwish", "Softmax", "ReduceSum", "ReduceMean", "PoolAvg2d",
-    "ResizeBilinear", "Elu",
+    Trait.PRODUCT, Trait.NORM, Trait.AVERAGES, "Add", "Sub", "Mul", "Div", "Abs", "Neg", "Exp", "Log", "Sqrt", "Rsqrt",
+    "Sin", "Cos", "Prelu", "Elu", "Sigmoid", "Tanh", "Gelu", "HardSwish", "Softmax", "ReduceSum",
 )  # fmt: skip
-_ORDERING = ("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual", "ArgMax", "ArgMin", "TopK")
 # In 16 bits Log wraps round at the top of its range, and the roots are coarse near zero.
 _BYTES_ONLY = ("Log", "Sqrt", "Rsqrt")
+# In 16 bits the HTP takes only these encodings for the results.
 FIXED_RESULTS = {
     "Sigmoid": Encoding(np.asarray(2.0**-16), np.asarray(0), 16, False),
     "Tanh": Encoding(np.asarray(2.0**-15), np.asarray(2**15), 16, False),
@@ -35,50 +30,51 @@ class Form(NamedTuple):
 
 
 def selects(tensor: Tensor) -> bool:
-    """Whether the op can work on codes without knowing what they stand for."""
-    return tensor.is_float and bool(tensor.inputs) and (OPS[tensor.op].kind is Kind.MOVEMENT or tensor.op in _SELECTING)
+    """Whether the op can work on codes without knowing what they stand for. It commutes with a FakeQuantize."""
+    return tensor.is_float and tensor.is_a(Trait.SELECTS, "ScatterRows")
 
 
 def has_integer_form(tensor: Tensor) -> bool:
-    return selects(tensor) or tensor.op in _COMPUTING or tensor.op in _ORDERING
+    return selects(tensor) or tensor.is_a(*_COMPUTING, Trait.COMPARISON, Trait.SEARCH)
 
 
 def computes_well(tensor: Tensor, bits: int) -> bool:
-    return tensor.op in _COMPUTING and (bits <= 8 or tensor.op not in _BYTES_ONLY)
+    return tensor.is_a(*_COMPUTING) and (bits <= 8 or tensor.op not in _BYTES_ONLY)
 
 
 def integer_form(tensor: Tensor, wanted: Encoding | None, soc: Soc) -> Form | None:
-    """`wanted` is what the result will be snapped to. None if the op has to run in floats."""
+    """`wanted` is the encoding that the result is to end in. None if the op has to run in floats."""
     if selects(tensor):
         shared = _inherited(tensor) or wanted
         if tensor.op in ("Upsample", "Tile") and shared and wanted and wanted.bits == shared.bits:
             shared = wanted  # converting is cheaper before the values are repeated
         if shared is None:
             return None
-        if tensor.op not in ("Reshape", "Transpose"):
+        if not tensor.is_a(Trait.VIEW):
             shared = shared.with_sign(False)
         return Form([shared if x.is_float else None for x in tensor.inputs], shared)
     activations = [x for x in tensor.inputs if x.is_float and not x.is_constant]
-    held = [x.encoding for x in activations if x.encoding]
-    if not held or len(held) < len(activations):
+    given = [x.encoding for x in activations if x.encoding]
+    if not given or len(given) < len(activations):
         return None
-    if tensor.op in _ORDERING:
-        return _ordering_form(tensor, held)
-    if wanted is None or not computes_well(tensor, bits := max(each.bits for each in (*held, wanted))):
+    if tensor.is_a(Trait.COMPARISON, Trait.SEARCH):
+        return _ordering_form(tensor, given)
+    if wanted is None or not computes_well(tensor, bits := max(each.bits for each in (*given, wanted))):
         return None
-    if tensor.op in PRODUCTS:
-        return _product_form(tensor, wanted, soc)
-    if tensor.op in NORMS:
+    if tensor.is_a(Trait.PRODUCT):
+        return _matmul_or_conv_form(tensor, wanted, soc)
+    if tensor.is_a(Trait.NORM):
         return _norm_form(tensor, wanted, bits, soc)
-    if bits == 8 and not all(_is_fine_in_bytes(tensor, x, held[0], wanted) for x in tensor.inputs if x.is_constant):
+    if bits == 8 and not all(_is_fine_in_bytes(tensor, x, given[0], wanted) for x in tensor.inputs if x.is_constant):
         bits = 16
     result = FIXED_RESULTS.get(tensor.op) if bits == 16 else None
-    return Form([_operand(tensor, x, held[0], wanted, bits) for x in tensor.inputs], result or widened(wanted, bits))
+    return Form([_operand(tensor, x, given[0], wanted, bits) for x in tensor.inputs], result or widened(wanted, bits))
 
 
 def widened(encoding: Encoding, bits: int) -> Encoding:
     """Unsigned, over the same range, and with every value that it held."""
-    encoding, finer = encoding.with_sign(False), (2**bits - 1) // (2**encoding.bits - 1)
+    finer = (2**bits - 1) // (2**encoding.bits - 1)
+    encoding = encoding.with_sign(False)
     return encoding if finer == 1 else Encoding(encoding.scale / finer, encoding.zero_point * finer, bits, False)
 
 
@@ -102,10 +98,10 @@ def whole_bytes(encoding: Encoding) -> Encoding:
     return replace(encoding.with_sign(False), bits=8 if encoding.bits <= 8 else 16)
 
 
-def _ordering_form(tensor: Tensor, held: list[Encoding]) -> Form | None:
-    """Exact only where one encoding holds both sides."""
-    shared = held[0].with_sign(False)
-    exact = all(each.with_sign(False) == shared for each in held)
+def _ordering_form(tensor: Tensor, given: list[Encoding]) -> Form | None:
+    """Comparing or ranking codes is exact only where one encoding holds all the operands."""
+    shared = given[0].with_sign(False)
+    exact = all(each.with_sign(False) == shared for each in given)
     exact = exact and all(shared.holds(x.value) for x in tensor.inputs if x.is_constant)
     return Form([shared] * len(tensor.inputs), None) if exact else None
 
@@ -119,8 +115,8 @@ def _operand(tensor: Tensor, x: Tensor, beside: Encoding, result: Encoding, bits
     if tensor.op == "Add":  # beyond these the result saturates anyway, as it does under a mask
         values = np.clip(values, result.limits[0] - beside.limits[1], result.limits[1] - beside.limits[0])
     elif tensor.op == "Mul":
-        most = max(map(abs, result.limits)) / float(beside.scale)
-        values = np.clip(values, -most, most)
+        largest = max(map(abs, result.limits)) / float(beside.scale)
+        values = np.clip(values, -largest, largest)
     values = np.nan_to_num(values)
     return Encoding.covering(float(values.min()), float(values.max()), bits)
 
@@ -140,7 +136,7 @@ def _norm_form(tensor: Tensor, wanted: Encoding, bits: int, soc: Soc) -> Form | 
     if x.encoding is None or not (gain.is_constant and bias.is_constant):
         return None
     gains = gain.value
-    if bits == 16 and has_wide_weights(soc):
+    if bits == 16 and forms.has_wide_weights(soc):
         for_gain = Encoding.symmetric(abs(gains).max(), 16)
     elif gain.encoding and gain.encoding.per_tensor and gain.encoding.bits == 8:
         for_gain = gain.encoding.with_sign(False)
@@ -150,9 +146,9 @@ def _norm_form(tensor: Tensor, wanted: Encoding, bits: int, soc: Soc) -> Form | 
     return Form([widened(x.encoding, bits), for_gain, for_bias], widened(wanted, bits))
 
 
-def _product_form(tensor: Tensor, wanted: Encoding, soc: Soc) -> Form | None:
+def _matmul_or_conv_form(tensor: Tensor, wanted: Encoding, soc: Soc) -> Form | None:
     x, w, *biases = tensor.inputs
-    if not all(bias.is_constant for bias in biases) or (soc.fp16 and weight_forms.own_encoding(tensor) is None):
+    if not all(bias.is_constant for bias in biases) or (soc.fp16 and forms.own_encoding(tensor) is None):
         return None
     source = x.encoding
     if x.is_constant:
@@ -163,20 +159,18 @@ def _product_form(tensor: Tensor, wanted: Encoding, soc: Soc) -> Form | None:
         source = whole_bytes(source)
     assert source is not None
     bits = max(source.bits, wanted.bits)
-    for_weights = (
-        weight_forms.static_encoding(tensor, soc) if w.is_constant else weight_forms.run_time_encoding(w, bits, soc)
-    )
+    for_weights = forms.static_encoding(tensor, soc) if w.is_constant else forms.run_time_encoding(w, bits, soc)
     if for_weights is None:
-        if soc.fp16 and tensor.op == "Conv2d" and weight_forms.encoding_beside_floats(tensor):
+        if soc.fp16 and tensor.op == "Conv2d" and forms.encoding_beside_floats(tensor):
             return None  # beside fp16 the weights stay exact, and small
-        for_weights = weight_forms.nearest_encoding(tensor, soc)
+        for_weights = forms.nearest_encoding(tensor, soc)
     bits = 16 if _is_slow_in_bytes(tensor) else max(bits, for_weights.bits)
     source = widened(source, bits)
-    rest = weight_forms.with_bias(for_weights, biases[0], source) if biases else (for_weights,)
+    rest = forms.with_bias(for_weights, biases[0], source) if biases else (for_weights,)
     return Form([source, *rest], widened(wanted, bits))
 
 
-def _is_slow_in_bytes(product: Tensor) -> bool:
-    """At other strides, a depthwise convolution takes some twenty times as long in 8 bits as in 16."""
-    is_depthwise = product.op == "Conv2d" and product.params["group"] > 1 and product.inputs[1].shape[2] == 1
-    return is_depthwise and max(product.params["stride"]) > 2 and tuple(product.params["stride"]) != (3, 3)
+def _is_slow_in_bytes(layer: Tensor) -> bool:
+    """At a stride above 2, other than 3×3, a depthwise convolution takes some 20 times as long in 8 bits as in 16."""
+    stride = layer.params.get("stride", ())
+    return is_depthwise(layer) and layer.params["group"] > 1 and max(stride) > 2 and tuple(stride) != (3, 3)

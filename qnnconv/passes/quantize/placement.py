@@ -1,53 +1,51 @@
-"""Putting FakeQuantize ops round the ops that are to run in integers, and quantizing their weights."""
+"""Inserting FakeQuantize ops (QDQ pairs) round the ops that are to run in integers, and quantizing their weights."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import numpy as np
 
-from qnnconv.graph import Graph, Tensor
+from qnnconv.graph import Graph, Tensor, Trait
 from qnnconv.graph.attention import attention_at
 from qnnconv.graph.encoding import Encoding
 from qnnconv.options import Precision
-from qnnconv.passes.quantize.brittle import exact_ops
+from qnnconv.passes.quantize.exclusions import excluded_ops
 from qnnconv.passes.quantize.integer_forms import FIXED_RESULTS, computes_well, selects
-from qnnconv.passes.quantize.statistics import Range, Statistics, softmax_ranges
-from qnnconv.passes.quantize.weight_forms import PRODUCTS
+from qnnconv.passes.quantize.statistics import Range, Seen, softmax_ranges
 from qnnconv.passes.quantize.weights import corrected_bias, quantized_weights
 
-_FUSED = ("Relu", "Clip", "Reshape", "Transpose", "Concat", "Pad")  # a result is snapped after these, at no cost
+_FUSED = (Trait.VIEW, "Relu", "Clip", "Concat", "Pad")  # a result can be quantized after these, at no cost
 
 
-def assign(
+def insert_qdq(
     graph: Graph,
-    seen: Mapping[Tensor, Statistics],
+    seen: Seen,
     precision_of: Callable[[Tensor], Precision],
-    method: str = "minmax",
-    correct_biases: bool = False,
-    snap_outputs: bool = False,
+    method: str,
+    correct_biases: bool,
+    quantize_outputs: bool = False,
 ) -> None:
-    """For an optimised graph, in which what is quantized already stays as it is. `seen` comes from `observe`."""
-    exact = exact_ops(graph)
-    order = [tensor for tensor in graph.order() if tensor.inputs and tensor not in exact]
+    """Quantize an optimized graph. What the model has quantized already stays as it is."""
+    excluded = excluded_ops(graph)
+    order = [tensor for tensor in graph.order() if tensor.inputs and tensor not in excluded]
     wanted = {y: bits for y in order if (bits := precision_of(y).activations) and y.is_float and computes_well(y, bits)}
     wanted |= {y: 16 for y in attention_ops(order) if y in wanted}  # which the HTP runs faster than in 8 bits
-    placer = _Placer(graph, seen, method, exact)
+    placer = _Placer(graph, seen, method, excluded)
     for y, bits in wanted.items():
-        placer.hold_result(y, bits)
+        placer.mark_result(y, bits)
     for y, bits in wanted.items():
         for at, x in enumerate(y.inputs):
-            if x.is_float and not x.is_constant:
-                placer.hold_operand(y, x, bits, is_weights=y.op in PRODUCTS and at == 1)
-    for y in graph.outputs if snap_outputs else ():
-        if y.inputs[0].is_float and not y.inputs[0].is_constant:
-            placer.hold_operand(y, y.inputs[0], 16)
-    means = {y: _input_means(y, seen) for y in order if correct_biases and y.op == "Conv2d"}
-    placer.insert_snaps()
+            placer.mark_operand(y, x, bits, is_weights=y.is_a(Trait.PRODUCT) and at == 1)
+    for y in graph.outputs if quantize_outputs else ():
+        placer.mark_operand(y, y.inputs[0], 16)
+    observed_inputs = {y: seen.get(y.inputs[0]) for y in order if correct_biases and y.op == "Conv2d"}
+    placer.insert()
     for y in order:
-        if y.op in PRODUCTS and y.is_float and y.inputs[1].is_constant and (bits := precision_of(y).weights):
+        if y.is_a(Trait.PRODUCT) and y.is_float and y.inputs[1].is_constant and (bits := precision_of(y).weights):
             x, w, *biases = y.inputs
-            if y in wanted or (y.op == "Conv2d" and w.shape[:2] == (1, 1)):  # beside fp16, only those have such a form
-                rounded, mean = quantized_weights(y, bits), means.get(y)
-                biases = [corrected_bias(y, rounded, mean)] if mean is not None and rounded is not w else biases
+            if y in wanted or (y.op == "Conv2d" and w.shape[:2] == (1, 1)):  # only these take integers beside fp16
+                rounded = quantized_weights(y, bits)
+                if rounded is not w and (observed := observed_inputs.get(y)):
+                    biases = [corrected_bias(y, rounded, np.asarray(observed.channel_sums / observed.samples))]
                 with graph.at(y.origin):
                     new = y.with_inputs(x, rounded, *biases)
                 if new is not y:
@@ -64,48 +62,45 @@ def attention_ops(order: list[Tensor]) -> set[Tensor]:
     return found
 
 
-def _input_means(conv: Tensor, seen: Mapping[Tensor, Statistics]) -> "np.ndarray | None":
-    statistics = seen.get(conv.inputs[0])
-    return None if statistics is None else np.asarray(statistics.channel_sums / statistics.samples)
-
-
 class _Placer:
-    def __init__(self, graph: Graph, seen: Mapping[Tensor, Statistics], method: str, exact: set[Tensor]) -> None:
-        self._graph, self._seen, self._method, self._exact = graph, seen, method, exact
+    """Collects where the FakeQuantize ops go, and then inserts them all."""
+
+    def __init__(self, graph: Graph, seen: Seen, method: str, excluded: set[Tensor]) -> None:
+        self._graph, self._seen, self._method, self._excluded = graph, seen, method, excluded
         self._scores = softmax_ranges(graph, seen)
-        self._held: dict[Tensor, int] = {}  # the bits of the FakeQuantize that all of a tensor's readers get
+        self._bits: dict[Tensor, int] = {}  # of the FakeQuantize that all of a tensor's readers get
         self._narrowed: dict[Tensor, list[Tensor]] = {}  # readers that get a tensor in 8 bits although it has 16
         self._symmetric: set[Tensor] = set()
 
-    def hold_result(self, y: Tensor, bits: int) -> None:
-        while y.has_one_reader and (reader := next(iter(y.readers))).op in _FUSED and not _joins_outputs(reader):
+    def mark_result(self, y: Tensor, bits: int) -> None:
+        while y.has_one_reader and (reader := next(iter(y.readers))).is_a(*_FUSED) and not _joins_outputs(reader):
             y = reader
         if not all(reader.op == "FakeQuantize" for reader in y.readers):
-            self._held[y] = max(bits, self._held.get(y, 0))
+            self._bits[y] = max(bits, self._bits.get(y, 0))
 
-    def hold_operand(self, reader: Tensor, x: Tensor, bits: int, is_weights: bool = False) -> None:
+    def mark_operand(self, reader: Tensor, x: Tensor, bits: int, is_weights: bool = False) -> None:
+        if x.is_constant or not x.is_float:
+            return
         source = x
-        while source not in self._held and source not in self._exact and (earlier := _copied_from(source)) is not None:
-            source = earlier
+        while not (source in self._bits or source in self._excluded) and (prior := _copied_from(source)) is not None:
+            source = prior
         if source.op in ("FakeQuantize", "DequantizeLinear"):
             return
-        if source not in self._held:  # floats are quantized before they are moved about, unless others need them too
+        if source not in self._bits:  # floats are quantized before they are moved about, unless others need them too
             source = x
-            while (earlier := _copied_from(source)) is not None and earlier.has_one_reader:
-                source = earlier
-        if self._held.setdefault(source, bits) > bits:
+            while (prior := _copied_from(source)) is not None and prior.has_one_reader:
+                source = prior
+        if self._bits.setdefault(source, bits) > bits:
             self._narrowed.setdefault(x, []).append(reader)
         elif is_weights and bits > 8:
             self._symmetric.add(source)
 
-    def insert_snaps(self) -> None:
-        graph = self._graph
+    def insert(self) -> None:
         for x, readers in self._narrowed.items():
-            graph.replace(x, x.apply("FakeQuantize", encoding=self._encoding(x, 8)), dict.fromkeys(readers))
-        for x, bits in self._held.items():
-            readers = [reader for reader in x.readers if reader not in self._exact]
-            snap = x.apply("FakeQuantize", encoding=self._encoding(x, bits))
-            graph.replace(x, snap, [reader for reader in readers if reader is not snap])
+            self._graph.replace(x, x.apply("FakeQuantize", encoding=self._encoding(x, 8)), dict.fromkeys(readers))
+        for x, bits in self._bits.items():
+            qdq = x.apply("FakeQuantize", encoding=self._encoding(x, bits))
+            self._graph.replace(x, qdq, [y for y in x.readers if y is not qdq and y not in self._excluded])
 
     def _encoding(self, x: Tensor, bits: int) -> Encoding:
         if bits == 16 and x.op in FIXED_RESULTS and x not in self._symmetric:
@@ -138,7 +133,7 @@ def _copied_from(x: Tensor) -> Tensor | None:
 
 
 def _joins_outputs(x: Tensor) -> bool:
-    """Boxes and scores that are joined only to be handed out must not share a range."""
+    """Whether it is a Concat into an output. Its parts, such as boxes and scores, must not share a range."""
     if x.op != "Concat":
         return False
     while x.has_one_reader and selects(reader := next(iter(x.readers))):

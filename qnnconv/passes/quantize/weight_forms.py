@@ -1,4 +1,4 @@
-"""The encodings that the HTP takes for the second operand of a convolution or a matrix product."""
+"""The encodings that the HTP takes for the second operand of a convolution or a MatMul."""
 
 from dataclasses import replace
 
@@ -6,12 +6,12 @@ import numpy as np
 
 from qnnconv.graph import Tensor
 from qnnconv.graph.encoding import Encoding
+from qnnconv.passes.quantize.weights import is_1x1, output_channel_axis, per_channel
 from qnnconv.sdk.chips import Soc
 
-PRODUCTS = ("Conv2d", "Conv3d", "TransposeConv2d", "MatMul")
 WEIGHT_CEILING = 0x7F7F  # 16-bit weights saturate here
-MIN_BLOCK = 8
-MAX_PLAIN_WEIGHTS = 2**20
+MIN_BLOCK = 8  # beside fp16 activations, a block of weights is a multiple of this
+MAX_PLAIN_WEIGHTS = 2**20  # larger float weights are not searched for an encoding that holds them
 MAX_BIAS = 2**30  # leaves room in 32 bits for what the zero points add
 
 
@@ -19,9 +19,9 @@ def has_wide_weights(soc: Soc) -> bool:
     return soc.arch >= 73
 
 
-def own_encoding(product: Tensor) -> Encoding | None:
-    """The second operand's. Builders write pools and resizing as products, whose plain weights are often bytes too."""
-    w, channel = product.inputs[1], _output_axis(product)
+def own_encoding(layer: Tensor) -> Encoding | None:
+    """The encoding of the weights. Float weights get one if 8 bits hold them, as they often do a pool's."""
+    w, channel = layer.inputs[1], output_channel_axis(layer)
     if w.encoding or not w.is_constant or w.size > MAX_PLAIN_WEIGHTS:
         return w.encoding
     values, others = w.value, tuple(axis for axis in range(w.rank) if axis != channel)
@@ -33,10 +33,11 @@ def own_encoding(product: Tensor) -> Encoding | None:
     return found if found.holds(values) else None
 
 
-def static_encoding(product: Tensor, soc: Soc) -> Encoding | None:
+def static_encoding(layer: Tensor, soc: Soc) -> Encoding | None:
     """One that the chip takes beside integers and that holds the weights' values, if there is any."""
-    w, channel, own = product.inputs[1], _output_axis(product), own_encoding(product)
-    if product.params.get("group", 1) > 1 and (uneven := _uneven_codes(w)):
+    w, channel = layer.inputs[1], output_channel_axis(layer)
+    own = own_encoding(layer)
+    if layer.params.get("group", 1) > 1 and (uneven := _uneven_codes(w)):
         return uneven
     if own is None or own.scale.shape[channel:][:1] not in ((), (1,), (w.shape[channel],)):
         return None
@@ -45,7 +46,7 @@ def static_encoding(product: Tensor, soc: Soc) -> Encoding | None:
     if across := [axis for axis in own.axes if axis != channel]:
         if len(across) > 1 or (factors := own.block_multiples(across[0])) is None:
             return None
-        if symmetric and _expands_blocks(product, own, soc):
+        if symmetric and _expands_blocks(layer, own, soc):
             return signed
         step = factors[0]
     elif own.bits <= 8 and symmetric:
@@ -60,20 +61,20 @@ def static_encoding(product: Tensor, soc: Soc) -> Encoding | None:
     return None
 
 
-def _expands_blocks(product: Tensor, encoding: Encoding, soc: Soc) -> bool:
+def _expands_blocks(layer: Tensor, encoding: Encoding, soc: Soc) -> bool:
     """The HTP takes other windows and block lengths too, and computes nonsense with them."""
-    w = product.inputs[1]
-    if product.op != "Conv2d" or product.params["group"] != 1 or w.shape[:2] != (1, 1) or encoding.axes != (2, 3):
+    w = layer.inputs[1]
+    if not is_1x1(layer) or encoding.axes != (2, 3):
         return False
     block = w.shape[2] // encoding.scale.shape[2]
     return soc.arch >= 69 and encoding.bits == 4 and w.shape[2] % 32 == 0 and (block == 16 or block % 32 == 0)
 
 
-def nearest_encoding(product: Tensor, soc: Soc) -> Encoding:
-    w, channel, bits = product.inputs[1], _output_axis(product), 16 if has_wide_weights(soc) else 8
+def nearest_encoding(layer: Tensor, soc: Soc) -> Encoding:
+    w = layer.inputs[1]
+    bits = 16 if has_wide_weights(soc) else 8
     _note(w, f"Weights in an encoding that {soc.name} does not take were rounded to {bits} bits, per output channel")
-    others = tuple(axis for axis in range(w.rank) if axis != channel)
-    return Encoding.symmetric(abs(w.value).max(others, keepdims=True), bits)
+    return per_channel(w.value, output_channel_axis(layer), bits)
 
 
 def run_time_encoding(w: Tensor, bits: int, soc: Soc) -> Encoding:
@@ -110,10 +111,8 @@ def with_bias(weights: Encoding, bias: Tensor, source: Encoding) -> tuple[Encodi
 def encoding_beside_floats(conv: Tensor) -> Encoding | None:
     """The encoding in which a float 1x1 convolution can keep its quantized weights. None if they have to be fp16."""
     w = conv.inputs[1]
-    if conv.params["group"] != 1 or w.shape[:2] != (1, 1) or not w.is_constant:
-        return None
     own = w.encoding
-    if own is None or own.bits not in (2, 4, 8) or w.shape[3] == 1:
+    if not (is_1x1(conv) and w.is_constant) or own is None or own.bits not in (2, 4, 8) or w.shape[3] == 1:
         return None
     blocks, channels = own.scale.shape[2:] or (1, 1)
     fits = channels in (1, w.shape[3]) and (blocks == 1 or w.shape[2] // blocks % MIN_BLOCK == 0)
@@ -132,7 +131,3 @@ def _uneven_codes(w: Tensor) -> Encoding | None:
 def _note(about: Tensor, text: str) -> None:
     if text not in about.graph.notes:
         about.graph.notes.append(text)
-
-
-def _output_axis(product: Tensor) -> int:
-    return product.inputs[1].rank - (2 if product.params.get("transpose_in1") else 1)

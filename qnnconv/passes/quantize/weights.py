@@ -11,16 +11,22 @@ BLOCK = 32  # input channels that share a scale, in 4-bit weights
 BLOCK_STEPS = 16  # a block's scale is a multiple of its channel's, from 1 to this
 
 
-def quantized_weights(product: Tensor, bits: int) -> Tensor:
-    """Four bits pay only in 1×1 convolutions, so others keep eight."""
-    w = product.inputs[1]
+def quantized_weights(layer: Tensor, bits: int) -> Tensor:
+    """Four bits pay only in 1×1 convolutions, so other layers keep eight."""
+    w = layer.inputs[1]
     if w.encoding:
         return w
-    pointwise = product.op == "Conv2d" and product.params["group"] == 1 and w.shape[:2] == (1, 1)
-    if bits == 4 and pointwise and w.shape[2] % BLOCK == 0:
-        return requantize(w, Encoding(weight_blocks(w.value[0, 0])[None, None], np.asarray(0), 4, True))
-    channel = w.rank - (2 if product.params.get("transpose_in1") else 1)
-    return requantize(w, per_channel(w.value, channel, bits if pointwise else 8))
+    if bits == 4 and is_1x1(layer) and w.shape[2] % BLOCK == 0:
+        return requantize(w, Encoding(block_scales(w.value, 2), np.asarray(0), 4, True))
+    return requantize(w, per_channel(w.value, output_channel_axis(layer), bits if is_1x1(layer) else 8))
+
+
+def is_1x1(layer: Tensor) -> bool:
+    return layer.op == "Conv2d" and layer.params["group"] == 1 and layer.inputs[1].shape[:2] == (1, 1)
+
+
+def output_channel_axis(layer: Tensor) -> int:
+    return layer.inputs[1].rank - (2 if layer.params.get("transpose_in1") else 1)
 
 
 def per_channel(values: Array, axis: int, bits: int) -> Encoding:
@@ -35,9 +41,9 @@ def corrected_bias(conv: Tensor, rounded: Tensor, input_means: Array) -> Tensor:
     return bias + fn.reduce("ReduceSum", shift, range(w.rank - 1), keep=False)
 
 
-def weight_blocks(matrix: Array) -> Array:
-    """4-bit scales for [inputs, outputs], in the form that the HTP expands to 8 bits (LPBQ)."""
-    blocks = matrix.reshape(-1, BLOCK, matrix.shape[1])
-    wanted = np.maximum(blocks.max(1) / 7.5, blocks.min(1) / -8.5)  # the extreme may be cut by half a step
-    unit = np.maximum(wanted.max(0), 1e-20) / BLOCK_STEPS
+def block_scales(weights: Array, axis: int) -> Array:
+    """4-bit scales for blocks along the axis of input channels, in the form that the HTP expands to 8 bits (LPBQ)."""
+    blocks = weights.reshape(*weights.shape[:axis], -1, BLOCK, *weights.shape[axis + 1 :])
+    wanted = np.maximum(blocks.max(axis + 1) / 7.5, blocks.min(axis + 1) / -8.5)  # half a step may be clipped
+    unit = np.maximum(wanted.max(axis, keepdims=True), 1e-20) / BLOCK_STEPS
     return np.rint(wanted / unit).clip(1, BLOCK_STEPS) * unit

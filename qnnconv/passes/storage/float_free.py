@@ -5,15 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qnnconv.graph import Array, Graph, Tensor
+from qnnconv.graph import Array, Graph, Tensor, Trait
 from qnnconv.graph import functions as fn
 from qnnconv.graph.encoding import Encoding, requantize
 from qnnconv.graph.ops import OPS, Kind
 from qnnconv.graph.rewrite import Rules, rewrite
 from qnnconv.graph.types import BOOL, FLOAT32, INT32
 from qnnconv.passes.canonicalize.qdq_integers import held_encoding
-from qnnconv.passes.quantize.integer_forms import NORMS, computes_well, selects
-from qnnconv.passes.quantize.weight_forms import PRODUCTS
+from qnnconv.passes.quantize.integer_forms import computes_well, selects
 from qnnconv.passes.storage.codes import from_counts
 from qnnconv.passes.storage.output_encodings import wanted_encodings
 
@@ -117,10 +116,10 @@ def _bounds(y: Tensor, known: dict[Tensor, _Bounds]) -> _Bounds | None:
         looseness = 2 * (first.looseness * each[1].looseness if y.op == "Mul" else looseness)
     elif y.op in ("Sigmoid", "Tanh", "Softmax"):
         ends, looseness = [-float(y.op == "Tanh"), 1.0], 1
-    elif y.op in NORMS:
+    elif y.is_a(Trait.NORM):
         spread = math.sqrt(y.inputs[0].size if y.op == "GroupNorm" else y.shape[-1])
         ends, looseness = [sign * (spread * largest[1] + largest[2]) for sign in (-1, 1)], min(spread / 4, 32)
-    elif y.op in PRODUCTS and y.inputs[1].is_constant and not y.params.get("transpose_in1"):
+    elif y.is_a(Trait.PRODUCT) and y.inputs[1].is_constant and not y.params.get("transpose_in1"):
         gain = float(abs(y.inputs[1].value).reshape(-1, y.shape[-1]).sum(0).max())
         ends, looseness = [sign * (gain * largest[0] + sum(largest[2:])) for sign in (-1, 1)], looseness * 32
     else:
