@@ -6,7 +6,7 @@ from random import Random
 from hypothesis import HealthCheck, Phase, given, note, settings
 from hypothesis import strategies as st
 from onnx import printer
-from support import assert_close, cpu_values, htp_values
+from support import assert_like_cpu, htp_values
 from support.random_graphs import RandomGraph
 
 
@@ -23,4 +23,4 @@ def test_random_graphs(seed, length):
     graph = RandomGraph(Random(seed), length)
     model, feeds = graph.model(), graph.feeds()
     note(printer.to_text(model.graph)[-4000:])
-    assert_close(htp_values(model, feeds), cpu_values(model, feeds))
+    assert_like_cpu(htp_values(model, feeds), model, feeds)

@@ -1,6 +1,10 @@
 import numpy as np
 import pytest
-from support import check_on_htp, cpu_values, htp_values, make_model, normal
+from support import assert_like_cpu, check_on_htp, cpu_values, htp_values, make_model, normal
+from support.closeness import APPROXIMATION_FLOOR, FLOOR
+from support.nodes import Fixed, Node, check_nodes
+
+import qnnconv
 
 SIZES = np.geomspace(1e-3, 6e4, 150)
 EVERYWHERE = np.concatenate([-SIZES, [0], SIZES])
@@ -20,20 +24,20 @@ DOMAINS = {
 }
 
 
-def check_each_value(nodes, inputs, outputs, opset=21, **constants):
-    """Unlike `check_on_htp`, small values get no slack from large ones."""
+def check_each_value(nodes, inputs, outputs, opset=21, floor=FLOOR, **constants):
+    """The inputs reach the chip unrounded, so however large the terms are, they excuse no error over 1e-3."""
     inputs = {name: np.float16(x).astype(np.float32) for name, x in inputs.items()}
     model = make_model(nodes, inputs, outputs, opset, **constants)
     got = htp_values(model, inputs)
     for name, want in cpu_values(model, inputs).items():
         np.testing.assert_allclose(got[name], want, 1e-2, 1e-3, err_msg=name)
+    assert_like_cpu(got, model, inputs, floor=floor)
 
 
-@pytest.mark.parametrize("opset", [22, 29])
-def test_functions_over_their_whole_domain(opset):
-    ops = [op for op in DOMAINS if (op in ("Expm1", "Log1p")) == (opset == 29)]
-    nodes = " ".join(f"{op} = {op}(for_{op})" for op in ops)
-    check_each_value(nodes, {f"for_{op}": DOMAINS[op] for op in ops}, " ".join(ops), opset)
+@pytest.mark.parametrize("op", DOMAINS)
+def test_functions_over_their_whole_domain(op):
+    floor = APPROXIMATION_FLOOR if op in ("Asin", "Atan", "Elu", "Selu") else FLOOR
+    check_each_value(f"y = {op}(x)", {"x": DOMAINS[op]}, "y", 29 if op in ("Expm1", "Log1p") else 22, floor)
 
 
 def test_powers_and_remainders():
@@ -121,3 +125,35 @@ def test_matrices_shared_by_a_reshaped_batch():
     inputs = {"x": normal(4, 48, 32), "w": normal(1, 6, 32, 32), "one": normal(32, 32)}
     nodes = "heads = Reshape(x, shape)  y = MatMul(heads, w)  z = MatMul(heads, one)"
     check_on_htp(nodes, inputs, "y z", shape=[4, 6, 8, 32])
+
+
+@pytest.mark.parametrize("flags", [{}, {"exclusive": 1}, {"reverse": 1}])
+def test_running_products(flags):
+    x = 1 + normal(3, 11, 5) / 4
+    integers = np.int32(normal(7, 3) * 2) | 1
+    nodes = [Node("CumProd", each, Fixed(np.int64(axis)), **flags) for each, axis in ((x, 1), (x, -1), (integers, 0))]
+    check_nodes(*nodes, opset=26)
+
+
+def test_logarithms_of_sums():
+    check_nodes(Node("ReduceLogSum", abs(normal(3, 11, 5)), Fixed(np.array([1]))))
+    check_nodes(Node("LogCumSumExp", normal(3, 11, 5, scale=20), axis=1), opset=29)
+
+
+def test_swish():
+    check_nodes(Node("Swish", normal(4, 33)), Node("Swish", normal(4, 33), alpha=0.5), opset=24)
+
+
+def test_logic():
+    check_nodes(*(Node(op, np.array([[False], [True]]), np.array([False, True])) for op in ("And", "Or", "Xor")))
+
+
+def test_dropout_keeps_everything():
+    x = normal(3, 5)
+    check_nodes(Node("Dropout", x, outputs=2), Node("Dropout", x, Fixed(np.float32(0)), Fixed(np.True_)))
+
+
+def test_dropout_in_training_is_refused():
+    model = make_model("y = Dropout(x, ratio, training)", {"x": normal(3, 5)}, ratio=0.5, training=True)
+    (obstacle,) = qnnconv.check(model)
+    assert "as in training" in obstacle.reason

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
-from support import assert_close, cpu_values, htp_values, normal
+from support import assert_like_cpu, htp_values, normal
 from support.nodes import Fixed, Node, check_nodes, model_of
 
 import qnnconv
@@ -126,4 +126,4 @@ def test_a_run_time_total_length_takes_the_declared_cache_length():
         htp_values(model, feeds)
     present = model.graph.output[1]
     present.CopyFrom(helper.make_tensor_value_info(present.name, TensorProto.FLOAT, (1, 2, 16, 16)))
-    assert_close(htp_values(model, feeds), cpu_values(model, feeds))
+    assert_like_cpu(htp_values(model, feeds), model, feeds)

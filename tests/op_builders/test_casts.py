@@ -5,6 +5,8 @@ import pytest
 from onnx import TensorProto, helper
 from support import cpu_values, htp_values, make_model, normal
 
+import qnnconv
+
 TYPES = ["bool", "int8", "uint8", "int16", "uint16", "int32"]
 TYPES += ["uint32", "int64", "uint64", "float16", "float32", "float64"]
 
@@ -74,3 +76,25 @@ def test_narrow_types_inside_the_graph(name):
         want = np.clip(x.astype(np.float32), -largest, largest).astype(dtype)
     model = make_model(f"narrow = Cast<to={number}>(x)  y = Cast<to=10>(narrow)", {"x": x})
     np.testing.assert_array_equal(htp_values(model, {"x": x})["y"], want.astype(np.float32))
+
+
+def test_casting_like_another_tensor():
+    nodes = "whole = CastLike(x, ids)  real = CastLike(ids, half)  flags = CastLike(x, flag)"
+    inputs = {"x": [-2.75, 0, 0.5, 300.25], "ids": np.int32([-7, 2048])}
+    check_exactly(nodes, inputs, "whole real flags", half=np.float16(0), flag=True)
+
+
+@pytest.mark.parametrize(("source", "target"), [("int8", "uint8"), ("uint16", "int16"), ("int32", "uint32")])
+def test_bit_casts_between_integers(source, target):
+    limits = np.iinfo(source)
+    inputs = {"x": np.array([limits.min + 1, limits.max, 0, 5], source)}
+    model = make_model(f"y = BitCast<to={code(target)}>(x)", inputs, opset=26)
+    np.testing.assert_array_equal(htp_values(model, inputs)["y"], inputs["x"].view(target), strict=True)
+
+
+def test_only_a_constant_float_has_bits():
+    inputs = {"x": np.int32([1, 2])}
+    model = make_model("bits = BitCast<to=6>(one)  y = Add(x, bits)", inputs, opset=26, one=[1.0])
+    assert htp_values(model, inputs)["y"].tolist() == [0x3F800001, 0x3F800002]
+    (obstacle,) = qnnconv.check(make_model("y = BitCast<to=6>(x)", {"x": normal(2)}, opset=26))
+    assert "a float's bits" in obstacle.reason

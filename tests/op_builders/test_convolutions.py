@@ -87,9 +87,10 @@ def test_col2im_and_fourier_transforms():
         Node("DFT", normal(2, 10, 3, 1), number(16), number(1), onesided=1),
         Node("DFT", normal(2, 3, 7, 2), inverse=1),
         Node("DFT", normal(2, 5, 2), number(9), inverse=1, onesided=1),
-        Node("STFT", normal(2, 2000, 1), number(160), Fixed(np.float32(np.hanning(400)))),
         Node("STFT", normal(1, 50, 2), number(9), None, number(8), onesided=0),
     )
+    # The imaginary part of the last bin is zero, and there ONNX Runtime itself is off by 7e-4.
+    check_nodes(Node("STFT", normal(2, 2000, 1), number(160), Fixed(np.float32(np.hanning(400)))), floor=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from support import assert_close, htp_values, make_model, normal, rewritten
+from support import assert_close, htp_values, make_model, normal, rewritten, term_sizes
+from support.nodes import Node, convert_alike, model_of
 
 from qnnconv import QnnconvError
 
@@ -23,13 +24,20 @@ EQUATIONS = [
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int32])
 def test_equations(dtype):
-    nodes, inputs, expected = "", {}, {}
-    for case, (equation, shapes) in enumerate(EQUATIONS):
-        operands = {f"x{case}_{at}": np.asarray(normal(*s, seed=at) * 2).astype(dtype) for at, s in enumerate(shapes)}
-        nodes += f' y{case} = Einsum<equation="{equation}">({", ".join(operands)})'
-        inputs |= operands
-        expected[f"y{case}"] = np.asarray(np.einsum(equation, *operands.values()))
-    assert_close(htp_values(make_model(nodes, inputs, " ".join(expected)), inputs), expected)
+    def node(equation, shapes):
+        operands = [np.asarray(normal(*shape, seed=at) * 2).astype(dtype) for at, shape in enumerate(shapes)]
+        return Node("Einsum", *operands, equation=equation)
+
+    def by_numpy(feeds):
+        """ONNX Runtime does not take every equation."""
+        operands = ([feeds[name] for name in proto.input] for proto in model.graph.node)
+        results = (np.einsum(equation, *each) for (equation, _), each in zip(EQUATIONS, operands))
+        return {output.name: np.asarray(y) for output, y in zip(model.graph.output, results)}
+
+    nodes = [node(*case) for case in EQUATIONS]
+    assert convert_alike(nodes)
+    model, feeds = model_of(nodes)
+    assert_close(htp_values(model, feeds), by_numpy(feeds), terms=term_sizes(by_numpy, feeds))
 
 
 def test_the_cheap_product_comes_first():

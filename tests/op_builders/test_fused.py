@@ -1,5 +1,7 @@
 import numpy as np
-from support import assert_close, htp_values, make_model, normal
+import pytest
+from support import assert_close, assert_like_cpu, htp_values, make_model, normal
+from support.closeness import GELU_FLOOR
 from support.nodes import Fixed, Node, check_nodes
 
 GAIN, BIAS = Fixed(normal(12, seed=1)), Fixed(normal(12, seed=2))
@@ -23,11 +25,15 @@ def test_fused_norms():
     )
 
 
+@pytest.mark.parametrize(("op", "bias"), [("Gelu", []), ("FastGelu", []), ("BiasGelu", [BIAS]), ("FastGelu", [BIAS])])
+def test_gelus(op, bias):
+    check_nodes(contrib(op, normal(2, 5, 12), *bias), floor=GELU_FLOOR)
+
+
 def test_fused_products_and_activations():
     x, image, w = normal(2, 5, 12), normal(1, 4, 6, 7), Fixed(normal(12, 4, 3, 3, scale=0.3))
     check_nodes(
-        *(contrib(op, x) for op in ("Gelu", "FastGelu", "QuickGelu")),
-        *(contrib(op, x, BIAS) for op in ("BiasGelu", "FastGelu")),
+        contrib("QuickGelu", x),
         contrib("FusedConv", image, w, BIAS, activation="Clip", activation_params=[0.0, 1.5], pads=[1] * 4),
         contrib("FusedConv", image, w, BIAS, normal(1, 12, 4, 5), activation="LeakyRelu", activation_params=[0.2]),
         contrib("FusedGemm", x[0], Fixed(normal(12, 12)), BIAS, activation="HardSigmoid", activation_alpha=0.3,
@@ -58,3 +64,25 @@ def test_channels_last_fusions_equal_their_standard_spelling():
     value, gate = np.split(c + BIAS.value + s + GAIN.value, 2, -1)
     expected = value * gate * 0.5 * (1 + np.tanh(0.7978846 * (gate + 0.044715 * gate**3)))
     assert_close(htp_values(model, feeds), {"y": expected})
+
+
+def test_channels_last_convolution_and_pooling():
+    """The CPU has no kernel for the first, so its reference is the channels-first form between transposes."""
+    inputs = {"x": normal(1, 6, 7, 4), "skip": normal(1, 6, 7, 12)}
+    constants = {"w": normal(12, 4, 3, 3, scale=0.3), "b": BIAS.value}
+    fused = 'y = com.microsoft.NhwcFusedConv<activation="Relu", pads=[1,1,1,1]>(x, w, b, skip)'
+    plain = """
+        first = Transpose<perm=[0,3,1,2]>(x)  c = Conv<pads=[1,1,1,1]>(first, w, b)
+        last = Transpose<perm=[0,2,3,1]>(c)  s = Add(last, skip)  y = Relu(s)
+    """
+    got = htp_values(make_model(fused, inputs, **constants), inputs)
+    assert_like_cpu(got, make_model(plain, inputs, **constants), inputs)
+    check_nodes(contrib("NhwcMaxPool", np.int8(inputs["x"] * 30), kernel_shape=[3, 2], strides=[2, 1]))
+
+
+def test_a_product_with_gelu_and_a_transposed_one():
+    inputs, constants = {"x": normal(2, 5, 12)}, {"w": normal(12, 12, scale=0.3), "b": BIAS.value}
+    got = htp_values(make_model("y = com.microsoft.GemmFastGelu(x, w, b)", inputs, **constants), inputs)
+    plain = 'p = MatMul(x, w)  s = Add(p, b)  y = Gelu<approximate="tanh">(s)'
+    assert_like_cpu(got, make_model(plain, inputs, **constants), inputs, floor=GELU_FLOOR)
+    check_nodes(contrib("TransposeMatMul", normal(2, 12, 5), normal(2, 12, 3), transA=1, alpha=0.5))

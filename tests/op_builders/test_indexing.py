@@ -109,3 +109,13 @@ def test_the_first_quarter_of_short_rows(dtype, length):
 def test_cropping_and_padding_one_axis():
     nodes = "y = Pad(x, shift)  first = Slice(x, zero, one)  z = Pad(first, frame)"
     check_on_htp(nodes, {"x": normal(33, 5)}, "y z", shift=[-15, 0, 2, 0], zero=[0], one=[1], frame=[2, 0, 1, 0])
+
+
+def test_scatter_of_old_opsets():
+    inputs = {"x": normal(3, 5), "at": [[1, 3], [0, 4], [2, 1]], "updates": normal(3, 2)}
+    check_on_htp("y = Scatter<axis=1>(x, at, updates)", inputs, opset=10)
+
+
+def test_a_sequence_made_of_tensors():
+    nodes = "both = SequenceConstruct(a, b)  y = ConcatFromSequence<axis=1>(both)  z = SequenceAt(both, last)"
+    check_on_htp(nodes, {"a": normal(2, 3), "b": normal(2, 5)}, "y z", last=-1)

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from onnxruntime.quantization import QuantType, quantize_dynamic
-from support import assert_close, check_on_htp, cpu_values, htp_values, make_model, normal
+from support import assert_close, assert_like_cpu, check_on_htp, cpu_values, htp_values, make_model, normal
 from support.qdq import errors, lowered, through_file
 
 from op_builders.dequantize_packed import FORMATS
@@ -90,6 +90,7 @@ def test_packed_formats():
         inputs[f"b{at}"] = blocks.ravel()
     stored = np.concatenate([np.float16([0.01, 0.02]).view(np.uint8), random_bytes(140)])
     model = make_model(nodes, inputs, " ".join(["y", *(f"y{at}" for at in range(len(FORMATS)))]), 29, stored=stored)
+    # A row is a block. Its scale and offset arrive as bytes, which `term_sizes` cannot nudge.
     assert_close(htp_values(model, inputs), cpu_values(model, inputs), 2e-3)
 
 
@@ -99,3 +100,27 @@ def test_pack_and_unpack():
     for at, way in enumerate(ways):
         nodes += f" p{at} = Pack<{way}, output_type={12 if at % 2 else 2}>(x) u{at} = Unpack<{way}>(p{at}, n{at})"
     check_on_htp(nodes, {"x": random_bytes(7, 23) % 3}, "p0 p1 p2 p3 u0 u1 u2 u3", 29, **counts)
+
+
+@pytest.mark.parametrize("zero_points", ["", "z"])
+def test_matmul_n_bits_with_shuffled_groups(zero_points):
+    """With g_idx, as GPTQ writes it, the input channels that share a scale are not neighbours.
+
+    The reference is a plain product, as ONNX Runtime 1.32 departs from the op's definition with packed zero points.
+    """
+
+    def nibbles(packed):
+        return np.stack([packed & 15, packed >> 4], -1).reshape(24, -1).astype(np.float32)
+
+    inputs = {"x": normal(5, 128)}
+    groups = np.random.default_rng(0).permutation(np.arange(128, dtype=np.int32) // 32)
+    w, scales, zeros = random_bytes(24, 4, 16), normal(24, 4, scale=1 / 16), random_bytes(24, 2)
+    nodes = f"y = com.microsoft.MatMulNBits<bits=4, N=24, K=128, block_size=32>(x, w, s, {zero_points}, g_idx)"
+    got = htp_values(make_model(nodes, inputs, w=w, s=scales, z=zeros, g_idx=groups), inputs)
+    real = (nibbles(w) - (nibbles(zeros)[:, groups] if zero_points else 8)) * scales[:, groups]
+    assert_like_cpu(got, make_model("y = MatMul(x, w)", inputs, w=real.T), inputs)
+
+
+def test_a_product_of_16_bit_integers_is_exact():
+    inputs = {"a": np.int16(normal(5, 40, scale=3000))}
+    check_on_htp("y = com.microsoft.MatMulInteger16(a, b)", inputs, b=np.int16(normal(40, 3, scale=3000)))

@@ -1,5 +1,6 @@
 """Small models in ONNX's text syntax, and the two ways of checking them: on the emulator, and in numpy."""
 
+import copy
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -20,6 +21,7 @@ from qnnconv.options import Options
 from qnnconv.passes.plan import Plan
 from qnnconv.samples.samples import Samples
 from qnnconv.search.planning import stated_plan
+from support.closeness import FLOOR, assert_close, term_sizes
 
 
 def normal(*shape, scale=1.0, seed=None):
@@ -64,34 +66,40 @@ def htp_values(model, inputs, **options):
         return qnnconv.run(binary, as_arrays(inputs))
 
 
-def assert_close(got, expected, tolerance=1e-2):
-    """Integers exactly; floats within a share of each value plus that share of the largest."""
-    assert len(got) == len(expected)
-    for (name, want), have in zip(expected.items(), got.values()):
-        assert have.shape == want.shape or (have.size == want.size and not 1 <= want.ndim <= 5), name
-        if want.dtype.kind == "f":
-            want = want.astype(np.float64)
-            np.testing.assert_allclose(
-                have.reshape(want.shape), want, tolerance, tolerance * abs(want).max() + 1e-6, err_msg=name
-            )
-        else:
-            np.testing.assert_array_equal(have.reshape(want.shape), want, err_msg=name)
+def cpu_term_sizes(model, inputs):
+    """The `term_sizes` of a model's outputs. Its operands are its inputs, and its matrices and filters."""
+    weights = {each.name: numpy_helper.to_array(each) for each in model.graph.initializer if len(each.dims) > 1}
+    weights = {name: w for name, w in weights.items() if w.dtype.kind == "f"}
+    nudged = copy.deepcopy(model)
+
+    def compute(operands):
+        for each in nudged.graph.initializer:
+            if each.name in weights:
+                each.CopyFrom(numpy_helper.from_array(operands[each.name], each.name))
+        return cpu_values(nudged, {name: operands[name] for name in inputs})
+
+    return term_sizes(compute, weights | as_arrays(inputs))
 
 
-def check_on_htp(nodes, inputs, outputs="y", opset=21, **constants):
+def assert_like_cpu(got, model, inputs, tolerance=1e-2, floor=FLOOR):
+    """`got` holds what the model gives on the CPU, each value judged against its own terms."""
+    assert_close(got, cpu_values(model, inputs), tolerance, cpu_term_sizes(model, inputs), floor)
+
+
+def check_on_htp(nodes, inputs, outputs="y", opset=21, floor=FLOOR, **constants):
     """Convert, run the binary on the emulator, and compare with the CPU."""
     model = make_model(nodes, inputs, outputs, opset, **constants)
-    assert_close(htp_values(model, inputs), cpu_values(model, inputs))
+    assert_like_cpu(htp_values(model, inputs), model, inputs, floor=floor)
 
 
-def rewritten(stages, nodes, inputs, outputs="y", opset=21, **constants):
+def rewritten(stages, nodes, inputs, outputs="y", opset=21, floor=FLOOR, **constants):
     """The graph after some passes, once it is shown to give the CPU's values still."""
     model = make_model(nodes, inputs, outputs, opset, **constants)
     graph = translate(read_model(model), Options())
     for stage in stages:
         stage(graph, Plan(), Samples(graph))
         verify_graph(graph, stage.__name__)
-    assert_close(interpret(graph, as_arrays(inputs)), cpu_values(model, inputs), 1e-3)
+    assert_like_cpu(interpret(graph, as_arrays(inputs)), model, inputs, 1e-3, floor)
     return graph
 
 

@@ -1,5 +1,6 @@
-"""Many single nodes in one model, since a binary costs far more than a node."""
+"""Tests of single nodes. A binary costs far more than a node, so they share one where that changes none of them."""
 
+from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,8 @@ from qnnconv.frontend.reader import read_model
 from qnnconv.frontend.translate import translate
 from qnnconv.graph.interpret import interpret
 from qnnconv.options import Options
-from support import as_arrays, assert_close, cpu_values, htp_values, make_model
+from qnnconv.sdk.level import level_for
+from support import FLOOR, as_arrays, assert_close, cpu_term_sizes, cpu_values, final_graph, htp_values, make_model
 
 
 class Fixed(NamedTuple):
@@ -47,12 +49,35 @@ def model_of(nodes, opset=21):
     return model, as_arrays(feeds)
 
 
-def check_nodes(*nodes, opset=21, reference=None, exactness=1e-3):
+def conversion_of(nodes, opset):
+    """The SDK's optimisation level, and a count of the rewrites that were made and of the ops that the SDK gets."""
+    graph = final_graph(model_of(nodes, opset)[0])
+    ops = Counter((x.op, x.shape, x.dtype) for x in graph.order() if x.inputs)
+    return level_for(graph), graph.rewrites + ops
+
+
+def convert_alike(nodes, opset=21):
+    """Whether each node is converted among the others as it is alone.
+
+    Some choices are made for a whole graph, such as the level and whether to rescale, so one node can cure another.
+    """
+    level, together = conversion_of(nodes, opset)
+    levels, alone = zip(*(conversion_of([node], opset) for node in nodes))
+    return set(levels) == {level} and sum(alone, Counter()) == together
+
+
+def check_nodes(*nodes, opset=21, reference=None, exactness=1e-3, floor=FLOOR):
     """The translation is exact in numpy, and the binary is close on the emulator.
 
     `reference` holds equivalent nodes, for ops that the CPU has no kernel for.
     """
+    reference = reference or nodes
+    if len(nodes) > 1 and not convert_alike(nodes, opset):
+        for node, equivalent in zip(nodes, reference, strict=True):
+            check_nodes(node, opset=opset, reference=[equivalent], exactness=exactness, floor=floor)
+        return
     model, feeds = model_of(nodes, opset)
-    expected = cpu_values(*model_of(reference or nodes, opset))
-    assert_close(interpret(translate(read_model(model), Options()), feeds), expected, exactness)
-    assert_close(htp_values(model, feeds), expected)
+    on_cpu = model_of(reference, opset)
+    expected, terms = cpu_values(*on_cpu), cpu_term_sizes(*on_cpu)
+    assert_close(interpret(translate(read_model(model), Options()), feeds), expected, exactness, terms, floor)
+    assert_close(htp_values(model, feeds), expected, terms=terms, floor=floor)

@@ -1,7 +1,11 @@
 import numpy as np
 import pytest
-from support import assert_close, cpu_values, htp_values, make_model, normal, op_counts, rewritten
-from support.together import together
+from support import (
+    check_on_htp,
+    normal,
+    op_counts,
+    rewritten,
+)
 
 from qnnconv.passes.canonicalize import canonicalize
 
@@ -119,7 +123,16 @@ def test_layers_share_their_mask():
     assert first is second and first.shape == KEEP.shape
 
 
-def test_masks_on_the_htp():
-    nodes, outputs = together(FUSABLE | OTHERS)
-    model = make_model(START.replace(";", "\n") + nodes, INPUTS, outputs, **CONSTANTS)
-    assert_close(htp_values(model, INPUTS), cpu_values(model, INPUTS))
+@pytest.mark.parametrize("name", FUSABLE | OTHERS)
+def test_masks_on_the_htp(name):
+    check_on_htp((START + (FUSABLE | OTHERS)[name]).replace(";", "\n"), INPUTS, **CONSTANTS)
+
+
+TAKEN_FOR_A_MASK = pytest.mark.xfail(strict=True, reason="the factor is assumed to hold only 0 and 1")
+
+
+@pytest.mark.parametrize("steepness", [-1e4, pytest.param(-3e4, marks=TAKEN_FOR_A_MASK)])
+def test_a_steep_penalty_on_small_distances_is_no_mask(steepness):
+    inputs = INPUTS | {"distances": abs(normal(3, 1, 1, 6, scale=1e-4))}
+    nodes = "s = MatMul(q, k); m = Mul(distances, steepness); z = Add(s, m)" + PLAIN
+    rewritten([canonicalize], nodes.replace(";", "\n"), inputs, steepness=steepness)

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
-from support import cpu_values, htp_values, make_model, normal, op_counts, rewritten
-from support.together import together
+from support import assert_like_cpu, cpu_values, htp_values, make_model, normal, op_counts, rewritten
 
 from qnnconv.passes.canonicalize import canonicalize
 
@@ -47,9 +46,11 @@ def inputs_of(scale):
     return {"x": normal(2, 8, 32, scale=scale), "w": normal(2, 8, 32, scale=scale, seed=1)}
 
 
-def inaccurate(got, expected):
-    errors = {name: np.linalg.norm(got[name] - want) / np.linalg.norm(want) for name, want in expected.items()}
-    return {name: error for name, error in errors.items() if not error < 5e-3}
+def assert_accurate(nodes, inputs, **constants):
+    model = make_model(nodes.replace(";", "\n"), inputs, **CONSTANTS, **constants)
+    got, want = htp_values(model, inputs), cpu_values(model, inputs)["y"]
+    assert np.linalg.norm(got["y"] - want) < 5e-3 * np.linalg.norm(want)
+    assert_like_cpu(got, model, inputs)
 
 
 @pytest.mark.parametrize("name", RMS_NORMS | LAYER_NORMS)
@@ -61,10 +62,9 @@ def test_spelling_is_recognised(name):
 
 
 @pytest.mark.parametrize("scale", [3e-4, 3000])
-def test_norms_hold_where_squares_leave_fp16(scale):
-    nodes, outputs = together(RMS_NORMS | LAYER_NORMS)
-    model = make_model(nodes, inputs := inputs_of(scale), outputs, **CONSTANTS)
-    assert not inaccurate(htp_values(model, inputs), cpu_values(model, inputs))
+@pytest.mark.parametrize("name", RMS_NORMS | LAYER_NORMS)
+def test_norms_hold_where_squares_leave_fp16(name, scale):
+    assert_accurate((RMS_NORMS | LAYER_NORMS)[name], inputs_of(scale))
 
 
 @pytest.mark.parametrize(
@@ -82,21 +82,23 @@ def test_lookalikes_keep_their_values(nodes):
     rewritten([canonicalize], nodes.replace(";", "\n"), inputs_of(1), **CONSTANTS)
 
 
-def test_long_sums_odd_divisors_and_epsilons():
-    nodes, outputs = together({
-        "mean": "t = ReduceSum(long, middle); y = Div(t, length)",
-        "pooled": """f = Cast<to=1>(keep); k = Mul(long, f); t = ReduceSum(k, middle); n = ReduceSum(f, middle)
+EXTREMES = {
+    "mean": "t = ReduceSum(long, middle); y = Div(t, length)",
+    "pooled": """f = Cast<to=1>(keep); k = Mul(long, f); t = ReduceSum(k, middle); n = ReduceSum(f, middle)
             c = Clip(n, epsilon); y = Div(t, c)""",
-        "by_large_constant": "y = Div(long, million)",
-        "by_small_constant": "y = Div(small, millionth)",
-        "by_large": "y = Div(large, large)",
-        "by_small": "y = Div(small, small)",
-        "by_sum": "t = ReduceSum(large, last); y = Div(large, t)",
-        "logarithm": "e = Add(sparse, epsilon); y = Log(e)",
-    })  # fmt: skip
+    "by_large_constant": "y = Div(long, million)",
+    "by_small_constant": "y = Div(small, millionth)",
+    "by_large": "y = Div(large, large)",
+    "by_small": "y = Div(small, small)",
+    "by_sum": "t = ReduceSum(large, last); y = Div(large, t)",
+    "logarithm": "e = Add(sparse, epsilon); y = Log(e)",
+}
+
+
+@pytest.mark.parametrize("name", EXTREMES)
+def test_long_sums_odd_divisors_and_epsilons(name):
     inputs = {
         "long": normal(2, 3000, 4) * 100 + 1000, "keep": (np.arange(6000) < 2000).reshape(2, 3000, 1),
         "large": [[2e4, 3e4], [1.0, 2.0]], "small": [2.0**-17, 2.0**-20, 1e-3], "sparse": [0.0, 1e-3, 5.0],
     }  # fmt: skip
-    model = make_model(nodes, inputs, outputs, length=3000.0, million=1e6, millionth=1e-6, **CONSTANTS)
-    assert not inaccurate(htp_values(model, inputs), cpu_values(model, inputs))
+    assert_accurate(EXTREMES[name], inputs, length=3000.0, million=1e6, millionth=1e-6)

@@ -2,6 +2,7 @@
 
 import numpy as np
 from support import check_on_htp
+from support.closeness import APPROXIMATION_FLOOR
 
 IDS = np.array([0, 7, 2049, 4095, 30521, 50255, 50256, 50257, 151935, -2051])
 
@@ -41,4 +42,6 @@ def test_rotary_angles_and_time_steps():
         phases = Mul(steps, row)  sines = Sin(phases)
     """
     inputs = {"positions": IDS.clip(max=60000).reshape(1, 1, -1), "steps": [[999.0], [500.5], [0.25]]}
-    check_on_htp(nodes, inputs, "cosines sines", column=frequencies.reshape(1, -1, 1), row=frequencies)
+    check_on_htp(
+        nodes, inputs, "cosines sines", column=frequencies.reshape(1, -1, 1), row=frequencies, floor=APPROXIMATION_FLOOR
+    )

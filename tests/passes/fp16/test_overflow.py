@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 from support import as_arrays, assert_close, cpu_values, make_model, normal, rewritten
-from support.together import together
 
 import qnnconv
 from qnnconv.graph.interpret import interpret
@@ -19,6 +18,7 @@ CONSTANTS = {
     "last": [-1], "e9": -1e9, "zero": 0.0, "one": 1.0, "four": 4.0, "huge": normal(32, 32, scale=1e6, seed=5),
 }  # fmt: skip
 LARGE = "a = MatMul(x, big); b = Mul(a, four);"  # up to 300,000
+TOO_SMALL = "small = MatMul(x, faint); y = LayerNormalization<epsilon=1e-24>(small, ones)"
 NORM = "; y = LayerNormalization(z, ones)"
 
 
@@ -51,34 +51,53 @@ def test_residual_stream_beyond_fp16_is_rescaled_without_real_inputs(tmp_path):
     assert_right(model, ids, tmp_path)
 
 
-def test_overflow_is_cured_wherever_the_maths_allows(tmp_path):
-    nodes, outputs = together({
-        "projected": LARGE + "r = Relu(b); y = MatMul(r, down)",
-        "gelu": LARGE + "r = Gelu(b); y = MatMul(r, down)",
-        "swish": LARGE + "s = Sigmoid(b); r = Mul(b, s); y = MatMul(r, down)",
-        "logarithm": "a = MatMul(x, big); s = Mul(a, a); t = ReduceSum(s, last); y = Log(t)",
-        "ratio": "a = MatMul(x, big); s = Abs(a); m = ReduceMax(s, last); t = Mul(m, four); y = Div(a, t)",
-        "power": "a = MatMul(x, up); z = Pow(a, four)" + NORM,
-        "exponential": "a = Mul(x, four); b = Add(a, four); z = Exp(b)" + NORM,
-        "weights": "z = MatMul(x, huge)" + NORM,
-        "too_small": "a = MatMul(x, faint); y = LayerNormalization<epsilon=1e-24>(a, ones)",
-        "compared": LARGE + "c = Neg(b); g = Greater(b, c); y = Cast<to=1>(g)",
-    })  # fmt: skip
-    assert_right(model_of(nodes, outputs=outputs), X, tmp_path, inputs=X)
+CURABLE = {
+    "projected": LARGE + "r = Relu(b); y = MatMul(r, down)",
+    "gelu": LARGE + "r = Gelu(b); y = MatMul(r, down)",
+    "swish": LARGE + "s = Sigmoid(b); r = Mul(b, s); y = MatMul(r, down)",
+    "logarithm": "a = MatMul(x, big); s = Mul(a, a); t = ReduceSum(s, last); y = Log(t)",
+    "ratio": "a = MatMul(x, big); s = Abs(a); m = ReduceMax(s, last); t = Mul(m, four); y = Div(a, t)",
+    "power": "a = MatMul(x, up); z = Pow(a, four)" + NORM,
+    "exponential": "a = Mul(x, four); b = Add(a, four); z = Exp(b)" + NORM,
+    "weights": "z = MatMul(x, huge)" + NORM,
+    "compared": LARGE + "c = Neg(b); g = Greater(b, c); y = Cast<to=1>(g)",
+}
+
+
+@pytest.mark.parametrize("name", CURABLE)
+def test_overflow_is_cured_wherever_the_maths_allows(name, tmp_path):
+    assert_right(model_of(CURABLE[name]), X, tmp_path, inputs=X)
+
+
+@pytest.mark.xfail(strict=True, reason="underflow is not looked for once the upper bounds fit, so the output is zeros")
+def test_underflow_is_cured_where_nothing_overflows(tmp_path):
+    assert_right(model_of(TOO_SMALL), X, tmp_path, inputs=X)
+
+
+def test_underflow_is_cured_beside_an_overflow(tmp_path):
+    nodes = LARGE + "beside = LayerNormalization(b, ones);" + TOO_SMALL
+    assert_right(model_of(nodes, outputs="beside y"), X, tmp_path, inputs=X)
 
 
 def test_float32_output_beyond_fp16(tmp_path):
     assert_right(model_of(LARGE + "y = Identity(b)"), X, tmp_path, inputs=X)
 
 
-def test_constants_that_stand_for_infinity_cost_no_digits(tmp_path):
-    nodes, outputs = together({
-        "pooled": "k = Greater(x, zero); m = Where(k, x, e9); y = ReduceMax(m, last)",
-        "powers": "k = Greater(x, zero); m = Where(k, zero, e9); a = Add(x, m); y = Exp(a)",
-        "finite": "i = IsInf(x); y = Where(i, e9, x)",
-        "beside": LARGE + "z = Identity(b)" + NORM,
-    })  # fmt: skip
-    assert_right(model_of(nodes, outputs=outputs), X, tmp_path)
+INFINITE = {
+    "pooled": "k = Greater(x, zero); m = Where(k, x, e9); y = ReduceMax(m, last)",
+    "powers": "k = Greater(x, zero); m = Where(k, zero, e9); a = Add(x, m); y = Exp(a)",
+    "finite": "i = IsInf(x); y = Where(i, e9, x)",
+}
+
+
+@pytest.mark.parametrize("name", INFINITE)
+def test_constants_that_stand_for_infinity_cost_no_digits(name, tmp_path):
+    assert_right(model_of(INFINITE[name]), X, tmp_path)
+
+
+def test_constants_that_stand_for_infinity_are_not_rescaled_with_their_neighbours(tmp_path):
+    nodes = LARGE + "n = LayerNormalization(b, ones); k = Greater(x, zero); m = Where(k, n, e9); y = ReduceMax(m, last)"
+    assert_right(model_of(nodes), X, tmp_path)
 
 
 @pytest.mark.parametrize(

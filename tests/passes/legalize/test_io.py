@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import assert_close, check_on_htp, cpu_values, htp_values, make_model, normal
+from support import assert_like_cpu, check_on_htp, htp_values, make_model, normal
 
 from qnnconv import QnnconvError
 
@@ -27,7 +27,7 @@ def test_names_that_look_like_ours_or_like_each_other():
         node.output[0] = node.name = output.name = name
     got = htp_values(model, inputs)
     assert list(got)[:-1] == names
-    assert_close(got, cpu_values(model, inputs))
+    assert_like_cpu(got, model, inputs)
 
 
 @pytest.mark.parametrize("nodes", ["y = Shape(x)", "y = EyeLike(x)", "y = Identity(c)", "y = Greater(c, c)"])

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import assert_close, cpu_values, make_model, normal
+from support import assert_like_cpu, make_model, normal
 
 import qnnconv
 
@@ -13,14 +13,14 @@ def test_channels_last_edges_need_no_transpose(tmp_path):
     result = qnnconv.convert(MODEL, binary := tmp_path / "m.bin", io_layout="nhwc", verify=True)
     got = qnnconv.run(binary, X | {"x": X["x"].transpose(0, 2, 3, 1)})
     assert "Transpose" not in result.ops
-    assert_close(got | {"y": got["y"].transpose(0, 3, 1, 2)}, cpu_values(MODEL, X))
+    assert_like_cpu(got | {"y": got["y"].transpose(0, 3, 1, 2)}, MODEL, X)
 
 
 def test_half_precision_edges_need_no_cast(tmp_path):
     result = qnnconv.convert(MODEL, binary := tmp_path / "m.bin", io_type="float16", verify=True)
     assert {port.dtype.name for port in (*result.inputs, *result.outputs)} == {"float16"}
     assert not {"CastIn", "CastOut"} & result.ops.keys()
-    assert_close(qnnconv.run(binary, X), cpu_values(MODEL, X))
+    assert_like_cpu(qnnconv.run(binary, X), MODEL, X)
 
 
 def test_quantized_edges_carry_their_scales(tmp_path):

@@ -3,6 +3,7 @@
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import assert_close, term_sizes
 
 from qnnconv.graph import Graph
 from qnnconv.graph import functions as fn
@@ -68,9 +69,8 @@ def test_optimising_keeps_the_values(data, shape):
         chain.append(step(data.draw, chain[-1], chain))
     graph.add_output("y", chain[-1], FLOAT32)
     feeds = {"x": RNG.standard_normal(shape).astype(np.float32)}
-    expected = interpret(graph, feeds)["y"]
+    expected = interpret(graph, feeds)
+    terms = term_sizes(lambda nudged: interpret(graph, nudged), feeds)
     for stage in (canonicalize, optimize):
         stage(graph, Plan(), Samples(graph))
-    np.testing.assert_allclose(
-        interpret(graph, feeds)["y"], expected, rtol=1e-2, atol=1e-2 * abs(expected).max() + 1e-4
-    )
+    assert_close(interpret(graph, feeds), expected, terms=terms)

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from support import assert_close, cpu_values, htp_values, make_model, normal, op_counts, rewritten
+from support import check_on_htp, htp_values, make_model, normal, op_counts, rewritten
+from support.closeness import APPROXIMATION_FLOOR, FLOOR, GELU_FLOOR
 
 from qnnconv.passes.canonicalize import canonicalize
 from qnnconv.passes.optimize import optimize
@@ -149,6 +150,8 @@ CASES = [
     ("scale_filters_to_rounded_bias", "y = Conv(x, w1, big)", "y = Conv(x, w1)", IMAGE),
 ]
 IDS = [case[0] for case in CASES]
+# These change values a little on purpose: one takes GELU's two forms for equal, and one offsets the chip's error.
+FLOORS = {"recognise_activation": GELU_FLOOR, "correct_fused_hard_swish": APPROXIMATION_FLOOR}
 
 
 def constants_of(nodes):
@@ -156,15 +159,15 @@ def constants_of(nodes):
     return {name: value for name, value in CONSTANTS.items() if name in words}
 
 
-def optimised(nodes, inputs):
-    return rewritten([canonicalize, optimize], nodes, inputs, **constants_of(nodes))
+def optimised(nodes, inputs, floor=FLOOR):
+    return rewritten([canonicalize, optimize], nodes, inputs, floor=floor, **constants_of(nodes))
 
 
 @pytest.mark.parametrize(("rule", "nodes", "_miss", "inputs"), CASES, ids=IDS)
 def test_fires_and_is_right_on_the_chip(rule, nodes, _miss, inputs):
-    assert optimised(nodes, inputs).rewrites[rule]
-    model = make_model(nodes, inputs, **constants_of(nodes))
-    assert_close(htp_values(model, inputs), cpu_values(model, inputs))
+    floor = FLOORS.get(rule, FLOOR)
+    assert optimised(nodes, inputs, floor).rewrites[rule]
+    check_on_htp(nodes, inputs, floor=floor, **constants_of(nodes))
 
 
 @pytest.mark.parametrize(("rule", "_nodes", "miss", "inputs"), CASES, ids=IDS)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from ml_dtypes import iinfo, int2, int4, uint4
-from support import assert_close, cpu_values, htp_values, make_model, normal
+from support import assert_like_cpu, cpu_values, htp_values, make_model, normal
 from support.qdq import errors, in_floats, lowered
 
 import qnnconv
@@ -154,7 +154,7 @@ def test_integer_products_are_exact():
     inputs = {"a": codes(np.uint8, 2, 5, 70), "x": codes(np.uint8, 1, 4, 6, 5)}
     constants = {"b": codes(np.int8, 70, 3), "zb": np.int8([1, -7, 0]), "w": codes(np.uint8, 6, 2, 3, 2)}
     model = make_model(nodes, inputs, "m c", za=np.uint8(11), **constants)
-    assert_close(htp_values(model, inputs), cpu_values(model, inputs))
+    assert_like_cpu(htp_values(model, inputs), model, inputs)
 
 
 @pytest.mark.parametrize(
