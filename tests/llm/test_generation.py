@@ -11,11 +11,13 @@ import numpy as np
 import onnx
 import pytest
 from click.testing import CliRunner
+from onnx import numpy_helper
 from support import cpu_values
 
 import qnnconv
 from qnnconv.cli import commands
 from qnnconv.llm.export import Export
+from qnnconv.passes.quantize.weights import BLOCK, block_scales
 from qnnconv.samples.snr import snr_db
 
 PROMPT = "The quick brown fox jumps over it, twice"  # 40 tokens: two chunks and a half
@@ -46,7 +48,7 @@ def test_greedy_tokens_are_the_cpus(exports, bundle, name, decode):
         ("llama-genai-int4", {}, 22),  # ONNX Runtime rounds this model's activations to 8 bits
         ("gpt2-optimum", {"precision": "w8f16"}, 30),
         ("qwen2-genai", {"precision": "w8a16", "part_mb": 0.1}, 25),
-        ("llama-optimum", {"precision": "w4a16"}, 6),
+        ("llama-optimum", {"precision": "w4a16"}, 13),  # 13.8 measured; the next test leaves the weights' rounding out
     ],
 )
 def test_logits_up_to_the_end_of_the_context(exports, bundle, name, options, least_db):
@@ -57,6 +59,23 @@ def test_logits_up_to_the_end_of_the_context(exports, bundle, name, options, lea
             got = np.stack([generator.logits(tokens[:length]) for length in (1, 62, 63, 64)])
             assert (len(generator.manifest.parts) > 1) == ("part_mb" in options)
         assert snr_db(cpu_logits(exports / name, tokens)[[0, 61, 62, 63]], got) > least_db
+
+
+def test_four_bit_weights_lose_nothing_but_their_own_rounding(exports, bundle, tmp_path):
+    rounded = shutil.copytree(exports / "llama-optimum", tmp_path / "rounded")
+    model = onnx.load(rounded / "model.onnx")
+    factors = {node.input[1] for node in model.graph.node if node.op_type == "MatMul"}
+    for stored in model.graph.initializer:
+        if stored.name in factors:
+            w = numpy_helper.to_array(stored)
+            scales = np.repeat(block_scales(w, 0), BLOCK, 0)
+            stored.CopyFrom(numpy_helper.from_array(np.float32(np.rint(w / scales).clip(-8, 7) * scales), stored.name))
+    onnx.save(model, rounded / "model.onnx")
+    folder = bundle("llama-optimum", calibration=CALIBRATION, calibration_tokens=128, precision="w4a16")
+    with qnnconv.Generator(folder, decode="htp") as generator:
+        tokens = generator.encode(PROMPT * 2)[:64]
+        got = np.stack([generator.logits(tokens[:length]) for length in (1, 62, 63, 64)])
+    assert snr_db(cpu_logits(rounded, tokens)[[0, 61, 62, 63]], got) > 50  # 55.4 measured
 
 
 def test_only_new_keys_and_one_position_come_out(bundle):
