@@ -17,7 +17,7 @@ from qnnconv.graph import Graph, Tensor
 from qnnconv.graph.names import NamePool
 from qnnconv.graph.types import BOOL, FLOAT32, INT32
 from qnnconv.options import Options
-from qnnconv.passes.fp16.bounds import is_quantized
+from qnnconv.passes.fp16.overflow import is_quantized
 from qnnconv.passes.plan import Plan
 from qnnconv.passes.quantize import quantize
 from qnnconv.samples.samples import Samples

@@ -9,7 +9,6 @@ import numpy as np
 from qnnconv.errors import Refusal
 from qnnconv.graph import Graph, Operand, Tensor
 from qnnconv.graph import functions as fn
-from qnnconv.graph.ops import OPS, Kind
 
 
 class InvalidPath(Refusal):
@@ -39,12 +38,6 @@ class ConditionalGraph(Graph):
             elif op == "Div":
                 operands = (operands[0], fn.where(self.condition, second, 1))
         return super().emit(op, *operands, **params)
-
-
-# A Gather of rows of floats, which is the kind whose indices the HTP checks. Rewrites leave it alone.
-OPS["CheckedGather"] = OPS["Gather"]._replace(
-    kind=Kind.OTHER, evaluate=lambda x, indices, axis: np.take(x, indices, axis, mode="clip")
-)
 
 
 def aborting_if(failed: Tensor, value: Tensor) -> Tensor:

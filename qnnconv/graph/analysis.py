@@ -1,33 +1,26 @@
-"""Facts about a tensor that follow from those about its inputs."""
+"""Dataflow analysis: facts about a tensor that follow from those about its inputs."""
 
-from collections.abc import Iterable
-from typing import Generic, TypeVar
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
-from qnnconv.graph import Tensor
+from qnnconv.graph.tensor import Tensor
 
 Fact = TypeVar("Fact")
 
 
-class Derived(Generic[Fact]):
-    """Finds each tensor's fact once, when asked, and without recursion: a chain may be of any length."""
-
-    def __init__(self) -> None:
-        self._facts: dict[Tensor, Fact] = {}
-
-    def sources(self, tensor: Tensor) -> Iterable[Tensor]:
-        """The inputs that `derive` will ask about."""
-        raise NotImplementedError
-
-    def derive(self, tensor: Tensor) -> Fact:
-        raise NotImplementedError
-
-    def __call__(self, tensor: Tensor) -> Fact:
-        stack = [tensor]
-        while stack:
-            if (top := stack[-1]) in self._facts:
-                stack.pop()
-            elif missing := [x for x in self.sources(top) if x not in self._facts]:
-                stack += missing
-            else:
-                self._facts[top] = self.derive(top)
-        return self._facts[tensor]
+def propagate(
+    end: Tensor,
+    facts: dict[Tensor, Fact],
+    derive: Callable[[Tensor], Fact],
+    sources: Callable[[Tensor], Iterable[Tensor]] = lambda y: y.inputs,
+) -> Fact:
+    """The fact about `end`. Each that `facts` lacks is derived once, after those of its sources, and is added to it."""
+    stack = [end]  # a chain of ops can be longer than Python lets a function recurse
+    while stack:
+        if (top := stack[-1]) in facts:
+            stack.pop()
+        elif missing := [x for x in sources(top) if x not in facts]:
+            stack += missing
+        else:
+            facts[top] = derive(top)
+    return facts[end]

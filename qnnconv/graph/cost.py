@@ -23,8 +23,8 @@ def macs(tensor: Tensor) -> int:
 
 
 def ddr_bytes(graph: Graph) -> int:
-    """The inputs, outputs and weights of a lowered graph. Of a table, only the rows gathered count."""
-    total = sum(edge.size * edge.dtype.itemsize for edge in graph.outputs)
+    """The inputs, outputs and weights of a legalized graph. Of a table, only the rows gathered count."""
+    total = sum(y.size * y.dtype.itemsize for y in graph.outputs)
     for tensor in graph.order():
         if not tensor.inputs:
             touched = sum(r.size if r.op == "Gather" and r.inputs[0] is tensor else tensor.size for r in tensor.readers)
@@ -34,10 +34,10 @@ def ddr_bytes(graph: Graph) -> int:
 
 
 def floor_cycles(graph: Graph) -> int:
-    """No run of this lowered graph can take fewer cycles, so an estimate below this has left something out."""
+    """No run of this legalized graph can take fewer cycles, so an estimate below this has left something out."""
     arithmetic = 0.0
     for tensor in graph.order():
         if count := macs(tensor):
             encoding = tensor.inputs[0].encoding
-            arithmetic += count / MACS_PER_CYCLE["float" if encoding is None else 8 if encoding.bits <= 8 else 16]
+            arithmetic += count / MACS_PER_CYCLE[8 * min(encoding.dtype.itemsize, 2) if encoding else "float"]
     return round(max(arithmetic, ddr_bytes(graph) / DDR_BYTES_PER_CYCLE))

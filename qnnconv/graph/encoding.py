@@ -1,4 +1,4 @@
-"""How a real-valued tensor is held as integer codes."""
+"""Quantization encodings: how integer codes stand for real values, and how that survives constant folding."""
 
 from __future__ import annotations
 

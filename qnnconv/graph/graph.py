@@ -1,4 +1,4 @@
-"""The graph: creates tensors, folds constants, shares equal ops and keeps the links between them true."""
+"""The graph and its links. Constant folding and common subexpression elimination happen in `emit`, as ops are made."""
 
 from __future__ import annotations
 
@@ -19,10 +19,10 @@ from qnnconv.graph.types import Array, DType, Shape, working_type
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
 
-MAX_ELEMENTS = 2**31 - 1
+MAX_ELEMENTS = 2**31 - 1  # what an int32 index reaches
 SMALL_CONSTANT = 2**14  # elements; larger constants are computed only when they are needed
 SHARED_CONSTANT = 2**10  # elements; equal constants up to this size are one tensor
-MAX_RECIPE_STEPS = 64
+MAX_RECIPE_STEPS = 64  # folded ops that a lazy constant redoes when it is read; beyond them its value is kept
 
 
 class Graph:
@@ -85,7 +85,7 @@ class Graph:
         return tensor
 
     def emit(self, op: str, *operands: Operand, **params: Any) -> Tensor:
-        """Apply an op from the table. An equal op is reused, and one over constants is folded."""
+        """Apply an op from the table. An equal op is reused, and one over constants is constant folded."""
         definition = OPS[op]
         inputs = self._tensors(operands)
         if definition.kind is Kind.ELEMENTWISE:
@@ -101,7 +101,7 @@ class Graph:
         if 0 in shape:
             return self.constant(np.zeros(shape), dtype)
         if definition.folds and all(x.is_constant for x in inputs):
-            result = self._fold(op, inputs, params, shape, dtype)
+            result = self._constant_fold(op, inputs, params, shape, dtype)
         else:
             result = self._create(op, inputs, params, shape, dtype)
         self._known[key] = result
@@ -142,6 +142,12 @@ class Graph:
             old.successor = new
             self._detach([old])
 
+    def insert_after(self, x: Tensor, op: str, **params: Any) -> Tensor:
+        """Put an op between `x` and all its readers."""
+        new = x.apply(op, **params)
+        self.replace(x, new, [reader for reader in x.readers if reader is not new])
+        return new
+
     def rewire(self, tensor: Tensor, inputs: Iterable[Tensor]) -> None:
         """Give an op other inputs in place. The next `prune` unlinks those that nothing reads any more."""
         for x in tensor.inputs:
@@ -171,14 +177,15 @@ class Graph:
         other, mapping = Graph(self.name), dict[Tensor, Tensor]()
         for tensor in self.order([*self.inputs, *self.outputs]):
             clone = mapping[tensor] = copy.copy(tensor)
-            clone.graph, clone.readers, clone.inputs = other, {}, tuple(mapping[x] for x in tensor.inputs)
+            clone.graph, clone.readers = other, {}
+            clone.inputs = tuple(mapping[x] for x in tensor.inputs)
             clone.params = tensor.params.copy()
             other._attach(clone)
             if clone.inputs and clone.name is None:
                 other._known[_key(clone.op, clone.inputs, clone.params)] = clone
-        other._known |= {
-            key: mapping[x] for key, x in self._known.items() if x in mapping and not isinstance(key[0], str)
-        }
+        for key, x in self._known.items():
+            if x in mapping and isinstance(key[0], np.dtype):  # a small constant, filed under its values
+                other._known[key] = mapping[x]
         other.rounding, other.stages_done, other.disabled_rules = self.rounding, self.stages_done, self.disabled_rules
         other.inputs, other.outputs = [mapping[x] for x in self.inputs], [mapping[y] for y in self.outputs]
         other.named = {name: mapping[latest(x)] for name, x in self.named.items() if latest(x) in mapping}
@@ -206,7 +213,9 @@ class Graph:
             self._attach(tensor)
         return tensor
 
-    def _fold(self, op: str, inputs: tuple[Tensor, ...], params: dict[str, Any], shape: Shape, dtype: DType) -> Tensor:
+    def _constant_fold(
+        self, op: str, inputs: tuple[Tensor, ...], params: dict[str, Any], shape: Shape, dtype: DType
+    ) -> Tensor:
         def compute() -> Array:
             return OPS[op].run([x.value for x in inputs], params, dtype)
 

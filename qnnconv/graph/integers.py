@@ -1,4 +1,4 @@
-"""Integer arithmetic that builders and lowering share. The HTP's int32 saturates, so none of it relies on wrapping."""
+"""Integer arithmetic that builders and passes share. The HTP's int32 saturates, so none of it relies on wrapping."""
 
 import re
 

@@ -11,17 +11,14 @@ from qnnconv.graph.types import Array, working_type
 Watch = Callable[[Tensor, Array], Array]
 
 
-def _as_it_is(_tensor: Tensor, value: Array) -> Array:
+def _unchanged(_tensor: Tensor, value: Array) -> Array:
     return value
 
 
 def trace(
-    graph: Graph,
-    feeds: Mapping[str, Array],
-    ends: list[Tensor] | None = None,
-    watch: Watch = _as_it_is,
+    graph: Graph, feeds: Mapping[str, Array], ends: list[Tensor] | None = None, watch: Watch = _unchanged
 ) -> Iterator[tuple[Tensor, Array]]:
-    """Each input and computed tensor with its value, which is held only until its last reader has run.
+    """Each input and computed tensor with its value, which is kept only until its last reader has run.
 
     `watch` sees every value, those of constants too, and returns the one to go on with.
     """
@@ -42,7 +39,7 @@ def trace(
         yield tensor, value
 
 
-def output_values(graph: Graph, feeds: Mapping[str, Array], watch: Watch = _as_it_is) -> list[Array]:
+def output_values(graph: Graph, feeds: Mapping[str, Array], watch: Watch = _unchanged) -> list[Array]:
     outputs = set(graph.outputs)
     found = {tensor: value for tensor, value in trace(graph, feeds, watch=watch) if tensor in outputs}
     return [found[tensor] for tensor in graph.outputs]

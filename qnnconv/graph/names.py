@@ -1,4 +1,4 @@
-"""Unique names. Inside a graph tensors have none, so only those at its edge can ever meet ours."""
+"""Unique names. Inside a graph tensors have none, so ours can only clash with those of its inputs and outputs."""
 
 import itertools
 from collections.abc import Iterable

@@ -32,8 +32,9 @@ class Rules:
     def by_op(self, disabled: frozenset[str]) -> dict[str, list[Rule]]:
         table = defaultdict(list)
         for roots, rule in self.entries:
-            for op in ops_with(*roots) if rule.__name__ not in disabled else ():
-                table[op].append(rule)
+            if rule.__name__ not in disabled:
+                for op in ops_with(*roots):
+                    table[op].append(rule)
         return table
 
 
@@ -43,7 +44,8 @@ def rewrite(graph: Graph, rules: Rules, *, once: bool = False) -> None:
     Each Refusal is noted against its node, and they are raised together at the end.
     """
     graph.prune()
-    table, obstacles = rules.by_op(graph.disabled_rules), []
+    table = rules.by_op(graph.disabled_rules)
+    obstacles = []
     queue = deque(tensor for tensor in graph.order() if tensor.inputs)
     waiting, rewired = set(queue), set[Tensor]()
     steps_left = STEPS_PER_TENSOR * len(queue) + SPARE_STEPS

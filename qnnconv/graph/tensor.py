@@ -30,7 +30,7 @@ def _operator(op: str, swapped: bool = False) -> Callable[[Tensor, Operand], Ten
 
 
 class Tensor:
-    """Has the model's own type and rank until lowering. Matches as `Tensor("Add", [x, y])`."""
+    """Has the model's own type and rank until it is legalized. Matches as `Tensor("Add", [x, y])`."""
 
     __match_args__ = ("op", "inputs")
     __array_ufunc__ = None  # so that `array * tensor` reaches __rmul__
@@ -87,6 +87,13 @@ class Tensor:
     def is_a(self, *wanted: str | Kind | Trait) -> bool:
         """Whether its op has any of these names, kinds or traits."""
         return self.op in ops_with(*wanted) or self.op in wanted
+
+    def before(self, *skipped: str | Kind | Trait) -> Tensor:
+        """The nearest tensor that is none of these ops, going back along first inputs. It may be this one."""
+        x = self
+        while x.is_a(*skipped):
+            x = x.inputs[0]
+        return x
 
     def apply(self, op: str, *others: Operand, **params: Any) -> Tensor:
         return self.graph.emit(op, self, *others, **params)

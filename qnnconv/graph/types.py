@@ -16,6 +16,7 @@ FLOAT16: DType = np.dtype(np.float16)
 FLOAT32: DType = np.dtype(np.float32)
 
 FP16_MAX = 65504.0
+FP16_SMALLEST_NORMAL = 2.0**-14  # smaller numbers have fewer digits
 
 
 def is_float(dtype: DType) -> bool:

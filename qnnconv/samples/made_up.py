@@ -1,4 +1,4 @@
-"""Inputs to try a model on: the user's, or made-up ones that suit what the graph does with them."""
+"""Made-up inputs to try a model on, each guessed from what the graph does with it."""
 
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -6,9 +6,8 @@ from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
-from qnnconv.graph import Array, Graph, Tensor
+from qnnconv.graph import Array, Graph, Kind, Tensor, Trait
 from qnnconv.graph.interpret import trace
-from qnnconv.graph.ops import OPS, Kind
 from qnnconv.graph.types import BOOL
 
 # Nothing in a graph says how large its floats and bytes are, so there is a choice.
@@ -17,7 +16,6 @@ STYLES: tuple[Style, ...] = get_args(Style)
 _RANGES = {"positive": (0.5, 1.0), "small": (0.005, 0.01), "minute": (1e-4, 2e-4)}
 _BYTES = {"positive": (100, 127), "small": (16, 47), "minute": (0, 1)}
 
-_INDEXED = ("Gather", "GatherElements", "ScatterRows")
 _ORDERINGS = ("Less", "LessEqual", "Greater", "GreaterEqual")
 _MAX_USES = 200  # ops that are looked at for one input
 
@@ -28,7 +26,7 @@ def made_up_inputs(graph: Graph, style: Style = "normal") -> dict[str, Array]:
     rng = np.random.default_rng(0)
     feeds = {str(x.name): np.asarray(_made_up(x, rng, style), x.dtype) for x in graph.inputs}
     indexing = {x: [y for y, read in _uses(x, _is_arithmetic) if _indexes(y, read)] for x in graph.inputs}
-    for _ in range(32):  # offsets and strides may stand between an input and its table
+    for _ in range(32):  # indices that are computed from an input can still be too large; 32 halvings leave 0
         if (y := _first_out_of_range(graph, feeds, [y for found in indexing.values() for y in found])) is None:
             break
         for x in graph.inputs:
@@ -70,14 +68,12 @@ def _ids(x: Tensor, count: int, rng: np.random.Generator) -> Array:
 
 
 def _floats(x: Tensor, direct: list[Use], rng: np.random.Generator, style: Style) -> Array:
-    factors = [
-        y.inputs[1].value for y, _ in direct if y.op == "Mul" and y.inputs[1].is_constant and y.inputs[1].size < 5
-    ]
     if style != "normal":
         return rng.uniform(*_RANGES[style], x.shape)
     if any(map(_reads_as_mask, direct)):
         return _mask(x, direct)
-    if any(np.allclose(factor, 1 / 255, 1e-2) or np.allclose(factor, 2 / 255, 1e-2) for factor in factors):
+    factors = [y.inputs[1] for y, _ in direct if y.op == "Mul" and y.inputs[1].is_constant and y.inputs[1].size <= 4]
+    if any(np.allclose(factor.value, span / 255, 1e-2) for factor in factors for span in (1, 2)):  # raw pixels
         return rng.uniform(0, 255, x.shape)
     shifted = _uses(x, lambda y, read: _keeps_values(y, read) or (y.op in ("Add", "Mul") and y.inputs[1].is_constant))
     if any(y.op in ("Sqrt", "Rsqrt", "Log", "Pow") or (y.op == "Div" and read is y.inputs[1]) for y, read in shifted):
@@ -86,7 +82,7 @@ def _floats(x: Tensor, direct: list[Use], rng: np.random.Generator, style: Style
 
 
 def _mask(x: Tensor, direct: list[Use]) -> Array:
-    """Ones, and padding at the end unless the model counts them, as it then expects them to fill its cache."""
+    """Ones, then a quarter of zeros for padding. A model that sums its mask expects a full cache, and gets no zeros."""
     counted = any(y.op == "ReduceSum" and not y.is_float for y, _ in direct)
     return np.broadcast_to(np.arange(x.shape[-1]) < x.shape[-1] - (0 if counted else x.shape[-1] // 4), x.shape)
 
@@ -116,19 +112,11 @@ def _uses(x: Tensor, passes: Callable[[Tensor, Tensor], bool]) -> Iterator[Use]:
 
 
 def _indexes(y: Tensor, read: Tensor) -> bool:
-    return y.op in _INDEXED and y.inputs[1] is read
+    return y.is_a(Trait.INDEXED) and y.inputs[1] is read
 
 
 def _keeps_values(y: Tensor, read: Tensor) -> bool:
-    copies = OPS[y.op].kind is Kind.MOVEMENT or y.op in (
-        "CastIn",
-        "Cast",
-        "Select",
-        "Max",
-        "Min",
-        "Clip",
-        "FakeQuantize",
-    )
+    copies = y.is_a(Kind.MOVEMENT, "CastIn", "Cast", "Select", "Max", "Min", "Clip", "FakeQuantize")
     return copies and not _indexes(y, read) and (y.dtype == BOOL) == (read.dtype == BOOL)
 
 

@@ -41,7 +41,7 @@ class Trait(Enum):
 class OpDef(NamedTuple):
     """`shape` takes the inputs' shapes and `evaluate` their values; both take the op's parameters as keywords."""
 
-    qnn: str | None  # None for an op that lowering writes out
+    qnn: str | None  # None for an op that legalization decomposes
     kind: Kind
     shape: Callable[..., Sequence[int]]
     evaluate: Callable[..., Any]

@@ -12,8 +12,8 @@ from qnnconv.graph.types import BOOL, INT32, Array, DType
 COMPARISONS = ("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual")
 
 
-def _define(name: str, qnn: str | None, evaluate: Callable[..., Any], **traits: Any) -> None:
-    OPS[name] = OpDef(qnn, Kind.ELEMENTWISE, broadcast_shape, evaluate, **traits)
+def _define(name: str, qnn: str | None, evaluate: Callable[..., Any], **fields: Any) -> None:
+    OPS[name] = OpDef(qnn, Kind.ELEMENTWISE, broadcast_shape, evaluate, **fields)
 
 
 def _divide(a: Array, b: Array) -> Array:
@@ -89,8 +89,8 @@ for _name, _native in (("Gelu", "Gelu"), ("FineGelu", None)):
 _define("HardSwish", "HardSwish", lambda x: x * np.clip(x / 6 + 0.5, 0, 1))
 
 _define("Cast", "Cast", _cast)
-_define("Truncate", "Cast", lambda x: _cast(x, INT32), dtype=INT32)  # a Cast from floats that lowering has guarded
+_define("Truncate", "Cast", lambda x: _cast(x, INT32), dtype=INT32)  # a Cast from floats that legalization has guarded
 
-# The conversions between the model's own types at the graph's edge and those that the HTP computes in.
+# The conversions between the model's own input and output types and those that the HTP computes in.
 OPS["CastIn"] = OpDef("Cast", Kind.OTHER, same_shape, lambda x, dtype: x)
 OPS["CastOut"] = OpDef("Cast", Kind.OTHER, same_shape, lambda x, dtype: x, folds=False)

@@ -20,6 +20,10 @@ OPS["GatherElements"] = OpDef(
     lambda x, indices, axis: indices,
     lambda x, indices, axis: np.take_along_axis(x, indices, axis),
 )
+# A Gather of rows of floats, which is the kind whose indices the HTP checks. It has no traits, so rules leave it alone.
+OPS["CheckedGather"] = OPS["Gather"]._replace(
+    kind=Kind.OTHER, evaluate=lambda x, indices, axis: np.take(x, indices, axis, mode="clip")
+)
 
 
 def _scatter_rows(x: Array, rows: Array, updates: Array, reduction: int) -> Array:

@@ -43,11 +43,8 @@ def _space_to_depth(x: Array, block_size: Shape) -> Array:
 
 def _depth_to_space(x: Array, block_size: Shape) -> Array:
     (batch, height, width, _), (down, across) = x.shape, block_size
-    return (
-        x.reshape(batch, height, width, down, across, -1)
-        .swapaxes(2, 3)
-        .reshape(batch, height * down, width * across, -1)
-    )
+    blocks = x.reshape(batch, height, width, down, across, -1)
+    return blocks.swapaxes(2, 3).reshape(batch, height * down, width * across, -1)
 
 
 OPS["Reshape"] = OpDef("Reshape", Kind.MOVEMENT, _reshape_shape, lambda x, shape: x.reshape(shape))

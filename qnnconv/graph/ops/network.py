@@ -33,10 +33,8 @@ def window_taps(
     padded = np.pad(x, ((0, 0), *pad_amount, (0, 0)), constant_values=fill) if np.any(pad_amount) else x
     for tap in itertools.product(*map(range, window)):
         spans = zip(tap, dilation, counts, stride)
-        yield (
-            tap,
-            padded[:, *(slice(at * gap, at * gap + (count - 1) * step + 1, step) for at, gap, count, step in spans)],
-        )
+        slices = [slice(at * gap, at * gap + (count - 1) * step + 1, step) for at, gap, count, step in spans]
+        yield tap, padded[:, *slices]
 
 
 def _conv_shape(x: Shape, w: Shape, bias: Shape, group: int, **window: Any) -> Shape:

@@ -4,8 +4,8 @@ import numpy as np
 
 from qnnconv.graph.ops.definition import OPS, Kind, OpDef, same_shape
 
-# Quantize and dequantize in one. To rewrites it is an activation like any other, so none can lose its rounding or
-# clipping. Lowering turns it into the encoding of an integer tensor.
+# A QDQ pair as one op. To rewrites it is an activation like any other, so none can lose its rounding or
+# clipping. Legalization turns it into the encoding of an integer tensor.
 OPS["FakeQuantize"] = OpDef(None, Kind.ELEMENTWISE, same_shape, lambda x, encoding: encoding.fake_quantize(x))
 
 # Where the model handles the codes themselves. Most pairs of these cancel, and leave a FakeQuantize.
@@ -20,7 +20,7 @@ OPS["DynamicQuantizeLinear"] = OpDef(
     lambda x, scale, zero_point, span, dtype: np.clip(np.rint(x / scale) + zero_point, 0, 255),
 )
 
-# What lowering puts between floats and codes, and between two encodings.
+# What legalization puts between floats and codes, and between two encodings.
 OPS["Quantize"] = OpDef("Quantize", Kind.OTHER, same_shape, lambda x, **_: x)
 OPS["Dequantize"] = OpDef("Dequantize", Kind.OTHER, same_shape, lambda x, **_: x)
 OPS["Convert"] = OpDef("Convert", Kind.OTHER, same_shape, lambda x, **_: x)

@@ -16,7 +16,7 @@ def canonicalize(graph: Graph, plan: Plan, samples: Samples) -> None:
     recognisers = Rules(norms.rules, activations.rules)
     rules = Rules(movement.merges, movement.rules, algebra.rules, qdq.rules, exponentials.rules, recognisers)
     rewrite(graph, rules)
-    if qdq.recognise_across_snaps(graph, recognisers):
+    if qdq.recognise_across_qdq(graph, recognisers):
         rewrite(graph, rules)
     masks.tame_masks(graph)
     rewrite(graph, Rules(movement.merges, algebra.rules, norms.roots, extremes.rules))

@@ -1,19 +1,19 @@
-"""Recognising written-out activations by the function that they compute, so that the spelling does not matter."""
-
-from collections.abc import Iterator
+"""Fusing decomposed activations. They are recognised by the function that they compute, whatever its spelling."""
 
 import numpy as np
 
 from qnnconv.graph import Array, Tensor
+from qnnconv.graph.formulas import Formula, find_formula
 from qnnconv.graph.ops import OPS
 from qnnconv.graph.rewrite import Rules
+from qnnconv.graph.types import FP16_MAX
 
-MAX_OPS = 12
+MAX_OPS = 12  # GELU's tanh form, the longest spelling, has 9
 ARITHMETIC = {"Add", "Sub", "Mul", "Div", "Neg"}
 CURVES = {"Erf", "Tanh", "Sigmoid", "Clip", "Relu", "Min", "Max"}
 # How far a formula may be from each op. The HTP's Gelu is itself further from the exact one than the tanh form is.
 TOLERANCES = {"Gelu": 5e-4, "HardSwish": 1e-4}
-_OUTER = np.geomspace(8, 65504, 40)
+_OUTER = np.geomspace(8, FP16_MAX, 40)
 PROBES = np.concatenate([-_OUTER[::-1], np.linspace(-8, 8, 513), _OUTER])
 
 rules = Rules()
@@ -21,12 +21,14 @@ rules = Rules()
 
 @rules("Mul")
 def recognise_activation(y: Tensor) -> Tensor | None:
+    """x * gate(x) -> Gelu(x) * scale or HardSwish(x) * scale, if the two agree at all the probes."""
     if not y.is_float or y.inputs[1].is_constant:
         return None
-    for x, formula in _functions_of_one_tensor(y):
-        if not any(step.op in CURVES for step in formula):
+    # A gated activation multiplies by its own input, so that is a factor of `y`, or a factor of one of those.
+    for x in dict.fromkeys([*y.inputs, *(x for each in y.inputs if each.op == "Mul" for x in each.inputs)]):
+        if (formula := _curve(y, x)) is None:
             continue
-        values = _evaluate(y, x)
+        values = formula.at(PROBES, _run_in_float64)
         scale = values[-1] / PROBES[-1]
         for op, tolerance in TOLERANCES.items():
             exact = OPS[op].evaluate(PROBES)
@@ -36,38 +38,11 @@ def recognise_activation(y: Tensor) -> Tensor | None:
     return None
 
 
-def _functions_of_one_tensor(y: Tensor) -> Iterator[tuple[Tensor, list[Tensor]]]:
-    """Each nearby tensor of which `y` is an elementwise function, with the ops in between."""
-    for x in _ancestors(y):
-        formula, stack = list[Tensor](), [y]
-        while stack and len(formula) <= MAX_OPS:
-            step = stack.pop()
-            if step is x or step in formula or step.scalar is not None:
-                continue
-            if step.op not in ARITHMETIC | CURVES:
-                break
-            formula.append(step)
-            stack += step.inputs
-        else:
-            if not stack and x.shape == y.shape:
-                yield x, formula
+def _curve(y: Tensor, x: Tensor) -> Formula | None:
+    """`y` as a function of `x`, if it is one and has more than arithmetic in it."""
+    formula = find_formula(y, lambda step: step is not x and step.op in ARITHMETIC | CURVES, MAX_OPS)
+    return formula if formula and formula.argument is x and any(step.op in CURVES for step in formula.steps) else None
 
 
-def _ancestors(y: Tensor) -> list[Tensor]:
-    """A gated activation multiplies by its own input, so that is among the first few."""
-    first = [x for x in y.inputs if not x.is_constant]
-    return list(
-        dict.fromkeys(first + [x for each in first if each.op == "Mul" for x in each.inputs if not x.is_constant])
-    )
-
-
-def _evaluate(y: Tensor, x: Tensor) -> Array:
-    known = {x: PROBES}
-
-    def value(step: Tensor) -> Array:
-        if step not in known:
-            inputs = [value(each) for each in step.inputs]
-            known[step] = OPS[step.op].run(inputs, step.params, PROBES.dtype) if inputs else np.array(step.scalar)
-        return known[step]
-
-    return value(y)
+def _run_in_float64(step: Tensor, inputs: list[Array]) -> Array:
+    return OPS[step.op].run(inputs, step.params, PROBES.dtype)

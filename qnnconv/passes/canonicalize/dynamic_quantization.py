@@ -1,17 +1,17 @@
-"""Dynamic quantization saves time on a CPU. The HTP fixes its scales when compiling, and is faster without it."""
+"""Removing dynamic quantization. The HTP fixes its scales when compiling, and is faster without it."""
 
-from qnnconv.graph import Tensor
+from qnnconv.graph import Tensor, Trait
 from qnnconv.graph import functions as fn
 from qnnconv.graph.rewrite import Rules, either_order
 
-MAX_CODES_DEPTH = 8  # ops between a sum and the codes that it is over
+MAX_CODES_DEPTH = 8  # ops that are searched between an integer product and its DynamicQuantizeLinear
 
 rules = Rules()
 
 
 @rules("Mul")
 def multiply_unquantized(y: Tensor) -> Tensor | None:
-    """(integer product of dynamic codes and weights) * (the two scales) is the product of the real values."""
+    """Cast(MatMul(DynamicQuantizeLinear(x) - zero_point, w)) * (scale * s) -> MatMul(x, w * s). Or a convolution."""
     for sums, scales in either_order(y):
         if sums.op != "Cast" or sums.inputs[0].is_float or not y.is_float or sums.shape != y.shape:
             continue
@@ -33,34 +33,30 @@ def _steps_from_codes(x: Tensor) -> tuple[list[Tensor], Tensor | None]:
         x = x.inputs[0]
     match x:
         case Tensor("Sub", [Tensor("Cast", [Tensor("DynamicQuantizeLinear") as codes]), zero_point]):
-            while zero_point is not codes.inputs[2] and zero_point.op in ("Reshape", "Cast"):
-                zero_point = zero_point.inputs[0]
-            return steps, codes if zero_point is codes.inputs[2] else None
+            is_own = zero_point.before("Reshape", "Cast") is codes.inputs[2].before("Reshape", "Cast")
+            return steps, codes if is_own else None
     return steps, None
 
 
 def _is_linear(x: Tensor) -> bool:
     if x.op in ("MatMul", "Conv2d", "Conv3d"):
         return x.inputs[1].is_constant and all(bias.scalar == 0 for bias in x.inputs[2:])
-    return x.op in ("Reshape", "Transpose") or (x.op == "Pad" and x.params["pad_constant_value"] == 0)
+    return x.is_a(Trait.VIEW) or (x.op == "Pad" and x.params["pad_constant_value"] == 0)
 
 
 def _other_factor(scales: Tensor, own: Tensor) -> Tensor | None:
     """The constant that `own` is multiplied by to give `scales`."""
-    product = _unshaped(scales)
-    if product is _unshaped(own):
+    product = scales.before("Reshape")
+    own = own.before("Reshape")
+    if product is own:
         return fn.full(scales, (), 1)
-    if product.op == "Mul" and product.inputs[1].is_constant and _unshaped(product.inputs[0]) is _unshaped(own):
+    if product.op == "Mul" and product.inputs[1].is_constant and product.inputs[0].before("Reshape") is own:
         return product.inputs[1].reshape(scales.shape)
     return None
 
 
-def _unshaped(x: Tensor) -> Tensor:
-    return x.inputs[0] if x.op == "Reshape" else x
-
-
 def _scaled(y: Tensor, factor: Tensor) -> Tensor:
-    """The weights take the factor at once, since sums of their bare codes would overflow fp16."""
+    """y * factor. The factor goes into the weights at once, since sums of their bare codes would overflow fp16."""
     factor = factor.reshape((1,) * (y.rank - factor.rank) + factor.shape)
     if y.op == "Transpose":
         return y.with_inputs(_scaled(y.inputs[0], factor.transpose(fn.inverse(y.params["perm"]))))

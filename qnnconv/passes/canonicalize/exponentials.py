@@ -1,4 +1,4 @@
-"""Written-out Softmax, log-sum-exp and Softplus. Their Exp leaves fp16 at 11, long before their results do."""
+"""Stable forms of decomposed Softmax, log-sum-exp and Softplus, whose Exp overflows fp16 for inputs above 11."""
 
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
@@ -7,8 +7,8 @@ from qnnconv.graph.rewrite import Rules
 rules = Rules()
 
 
-def _less_peak(x: Tensor, axes: tuple[int, ...]) -> Tensor | None:
-    """What `x` was before its maximum along the axes was taken off, if it was."""
+def _unshifted(x: Tensor, axes: tuple[int, ...]) -> Tensor | None:
+    """For x = original - ReduceMax(original, axes), the original."""
     match x:
         case Tensor("Sub", [original, Tensor("ReduceMax", [reduced]) as peak]):
             return original if reduced is original and peak.params["axes"] == axes else None
@@ -17,10 +17,11 @@ def _less_peak(x: Tensor, axes: tuple[int, ...]) -> Tensor | None:
 
 @rules("Div")
 def recognise_softmax(y: Tensor) -> Tensor | None:
+    """Exp(x) / ReduceSum(Exp(x)) -> Softmax(x). Over several axes it stays, with x - ReduceMax(x) for x."""
     match y.inputs:
         case [Tensor("Exp", [x]) as powers, Tensor("ReduceSum", [summed]) as total] if summed is powers:
             axes = total.params["axes"]
-            original = _less_peak(x, axes)
+            original = _unshifted(x, axes)
             if len(axes) == 1:
                 return fn.along(x if original is None else original, axes[0], lambda rows: rows.apply("Softmax"))
             if original is None:
@@ -31,9 +32,10 @@ def recognise_softmax(y: Tensor) -> Tensor | None:
 
 @rules("Log")
 def take_the_peak_out_of_a_log_sum(y: Tensor) -> Tensor | None:
+    """Log(ReduceSum(Exp(x))) -> Log(ReduceSum(Exp(x - m))) + m, where m = ReduceMax(x)."""
     total = y.inputs[0].inputs[0] if y.inputs[0].op == "Reshape" else y.inputs[0]
     match total:
-        case Tensor("ReduceSum" | "ReduceMean", [Tensor("Exp", [x])]) if _less_peak(x, total.params["axes"]) is None:
+        case Tensor("ReduceSum" | "ReduceMean", [Tensor("Exp", [x])]) if _unshifted(x, total.params["axes"]) is None:
             peak = fn.reduce("ReduceMax", x, total.params["axes"])
             return (total.with_inputs((x - peak).apply("Exp")).apply("Log") + peak).reshape(y.shape)
     return None
@@ -41,6 +43,7 @@ def take_the_peak_out_of_a_log_sum(y: Tensor) -> Tensor | None:
 
 @rules("Log", "Log1p")
 def recognise_softplus(y: Tensor) -> Tensor | None:
+    """Log(Exp(x) + 1) -> Softplus(x)."""
     match y:
         case Tensor("Log1p", [Tensor("Exp", [x])]):
             return x.apply("Softplus")

@@ -1,29 +1,28 @@
-"""Sums, factors and epsilons that leave fp16's range although the results that they serve do not."""
+"""Reordering sums, factors and epsilons that would overflow or underflow fp16 although their results fit."""
 
 import math
 
 import numpy as np
 
-from qnnconv.graph import Tensor
+from qnnconv.graph import Tensor, Trait
 from qnnconv.graph import functions as fn
 from qnnconv.graph.ops import OPS
 from qnnconv.graph.rewrite import Rules
-from qnnconv.graph.types import FP16_MAX
+from qnnconv.graph.types import FP16_MAX, FP16_SMALLEST_NORMAL
 from qnnconv.passes.canonicalize.squares import floor_of, unspread
 
-SMALLEST_NORMAL = 2.0**-14  # of fp16; below it digits are lost
 MAX_DIVISOR = 2.0**14  # the HTP multiplies by the reciprocal, which it makes 0 below the normal range
-MAX_ADDEND = 49152.0
-_LONG_SUM = 16
-_LOST_EPSILON = 2.0**-20
+MAX_ADDEND = 49152.0  # three quarters of fp16's range, which leaves room for what it is added to
+_LONG_SUM = 16  # values; a shorter sum is left as it is
+_LOST_EPSILON = 2.0**-20  # fp16 keeps at most 4 bits of a smaller number
 
 rules = Rules()
-divisions = Rules()  # for lowering: quantized ops are left alone, and the overflow guard sees the model's own numbers
+divisions = Rules()  # run by legalization, so that the overflow check and calibration see the model's own numbers
 
 
 @rules("Mul")
 def average_instead_of_summing(y: Tensor) -> Tensor | None:
-    """The HTP's ReduceMean does not overflow where its sum would."""
+    """ReduceSum(x) * c -> ReduceMean(x) * (c * n), for |c| < 1. The HTP's mean does not overflow as its sum does."""
     summed, factor = y.inputs
     if not (y.is_float and factor.scalar and abs(factor.scalar) < 1) or (found := _as_mean(summed)) is None:
         return None
@@ -33,7 +32,7 @@ def average_instead_of_summing(y: Tensor) -> Tensor | None:
 
 @rules("Div")
 def divide_means_instead_of_sums(y: Tensor) -> Tensor | None:
-    """As in pooling the tokens that a mask keeps."""
+    """ReduceSum(x) / count -> ReduceMean(x) / (count / n), as when the tokens that a mask keeps are pooled."""
     summed, divisor = y.inputs
     if not y.is_float or not _is_count(divisor) or (found := _as_mean(summed)) is None:
         return None
@@ -43,11 +42,12 @@ def divide_means_instead_of_sums(y: Tensor) -> Tensor | None:
 
 @rules("Mul")
 def multiply_in_two_steps(y: Tensor) -> Tensor | None:
+    """x * c -> x * s * (c / s), where fp16 cannot hold c, and s is a power of two near its root."""
     x, factor = y.inputs
     if not (y.is_float and factor.is_constant and factor.size <= max(y.shape, default=1)):
         return None
     sizes = np.abs(factor.value[factor.value != 0])
-    if not sizes.size or SMALLEST_NORMAL <= sizes.max() <= FP16_MAX or not 2.0**-27 < sizes.max() < 2.0**27:
+    if not sizes.size or FP16_SMALLEST_NORMAL <= sizes.max() <= FP16_MAX or not 2.0**-27 < sizes.max() < 2.0**27:
         return None
     step = 2.0 ** round(math.log2(sizes.max()) / 2)
     return x * step * (factor / step)
@@ -55,13 +55,16 @@ def multiply_in_two_steps(y: Tensor) -> Tensor | None:
 
 @rules("Log", "Rsqrt", "Pow")
 def keep_tiny_epsilon(y: Tensor) -> Tensor | None:
-    """fp16 rounds the epsilon to 0, or nearly. That only shows where nothing is added to it."""
+    """f(x + epsilon) -> Select(x <= 0, f(epsilon), f(x + epsilon)), where fp16 would round epsilon to about 0."""
     padded, *others = y.inputs
-    x, epsilon = (padded.inputs[0], padded.inputs[1].scalar) if padded.op == "Add" else floor_of(padded) or (y, None)
+    if padded.op == "Add":
+        x, epsilon = padded.inputs[0], padded.inputs[1].scalar
+    else:
+        x, epsilon = floor_of(padded) or (padded, None)
     if not (y.is_float and epsilon and 0 < epsilon < _LOST_EPSILON) or any(each.scalar is None for each in others):
         return None
     at_zero = float(OPS[y.op].evaluate(epsilon, *(each.scalar for each in others)))
-    if not SMALLEST_NORMAL < abs(at_zero) <= FP16_MAX or x.shape != y.shape:
+    if not FP16_SMALLEST_NORMAL < abs(at_zero) <= FP16_MAX or x.shape != y.shape:
         return None
     empty = x <= 0
     return fn.where(empty, at_zero, y.with_inputs(fn.where(empty, 1, padded), *others))
@@ -69,30 +72,27 @@ def keep_tiny_epsilon(y: Tensor) -> Tensor | None:
 
 @divisions("Div")
 def bring_divisor_within_range(y: Tensor) -> Tensor | None:
-    """For the divisors whose size no trial run can foretell: inputs, and sums that grow with their length."""
+    """x / d -> (x * s) / (d * s), where a power of two s, chosen at run time, brings d within the HTP's range.
+    Only for the divisors whose size no sample can foretell: inputs, and sums that grow with their length."""
     x, divisor = y.inputs[0], unspread(y.inputs[1])
-    source = divisor
-    while source.op in ("Reshape", "Transpose", "Slice", "Abs", "Cast", "Relu", "Clip") or (
-        source.op in ("Add", "Max") and source.inputs[1].is_constant
-    ):
-        source = source.inputs[0]
-    if not y.is_float or source.op not in ("CastIn", "ReduceSum"):
+    if not y.is_float or _unguarded(divisor, "Slice", "Abs", "Cast").op not in ("CastIn", "ReduceSum"):
         return None
-    size, one = divisor.apply("Abs"), fn.full(divisor, (), 1)
-    step = fn.where(size > MAX_DIVISOR / 2, 1 / 8, fn.where(size < SMALLEST_NORMAL, 1024, one))
+    size = divisor.apply("Abs")
+    step = fn.where(size > MAX_DIVISOR / 2, 1 / 8, fn.where(size < FP16_SMALLEST_NORMAL, 1024, fn.full(divisor, (), 1)))
     return fn.broadcast_to(x * step / (divisor * step), y.shape)
 
 
 @divisions("Add", "Sub")
 def add_only_finite_constants(y: Tensor) -> Tensor | None:
-    """For masks outside attention. The HTP's sum with an infinity can be any number."""
-    return y.with_inputs(*operands) if y.is_float and (operands := tuple(map(_finite, y.inputs))) != y.inputs else None
+    """x + c -> x + (±MAX_ADDEND), where c is beyond fp16. The HTP's sum with an infinity can be any number."""
+    operands = tuple(map(_finite, y.inputs))
+    return None if operands == y.inputs else y.with_inputs(*operands)
 
 
 def _finite(x: Tensor, depth: int = 4) -> Tensor:
     if x.is_constant and x.is_float and x.encoding is None and np.abs(value := x.value).max() > FP16_MAX:
         return x.graph.constant(np.where(abs(value) > FP16_MAX, np.copysign(MAX_ADDEND, value), value), x.dtype)
-    if depth and x.is_float and x.op in ("Select", "Mul", "Neg", "Reshape", "Transpose", "Tile", "Slice"):
+    if depth and x.is_float and x.is_a(Trait.RESHUFFLE, "Select", "Mul", "Neg"):
         operands = tuple(_finite(each, depth - 1) for each in x.inputs)
         return x if operands == x.inputs else x.with_inputs(*operands)
     return x
@@ -109,8 +109,13 @@ def _as_mean(y: Tensor) -> tuple[Tensor, int] | None:
 
 def _is_count(x: Tensor) -> bool:
     """Whether it is made of whole numbers, such as the sum of a mask."""
-    while x.op in ("Reshape", "Transpose", "Tile", "ReduceSum", "Relu", "Clip") or (
-        x.op in ("Add", "Max") and x.inputs[1].is_constant
-    ):
-        x = x.inputs[0]
+    x = _unguarded(x, "Tile", "ReduceSum")
     return x.op == "Cast" and not x.inputs[0].is_float
+
+
+def _unguarded(divisor: Tensor, *also: str) -> Tensor:
+    """A divisor before the floors and epsilons that keep it from zero, and before views and these other ops."""
+    x = divisor
+    while x.is_a(Trait.VIEW, "Relu", "Clip", *also) or (x.op in ("Add", "Max") and x.inputs[1].is_constant):
+        x = x.inputs[0]
+    return x

@@ -1,6 +1,6 @@
-"""Following masks through a graph without computing with their huge numbers.
+"""Symbolic evaluation of attention masks, so that the HTP never computes with their huge numbers.
 
-A masked tensor is held as cases. Each element is in one case, and its value there is the case's level, such as 0 or
+A masked tensor is a set of cases. Each element is in one case, and its value there is the case's level, such as 0 or
 -3.4e38, plus the case's terms, which are ordinary tensors. Levels are added as float32 adds them, here and now; at run
 time there are only flags, tensors of 0 and 1 that say where each case holds.
 """
@@ -14,18 +14,16 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from qnnconv.graph import Tensor
+from qnnconv.graph import Tensor, Trait
 from qnnconv.graph import functions as fn
+from qnnconv.graph.broadcasts import moved, narrowed
 from qnnconv.graph.ops import OPS
 from qnnconv.graph.types import BOOL, FLOAT32, FP16_MAX
-from qnnconv.passes.canonicalize.broadcasts import moved, narrowed
 
 HUGE = 8000.0  # the least that counts as a mask; -1e4 is the mildest in use
 ABSORBING = 2.0**28  # from here on float32 steps by 32, so that a score added to it is lost
 LOWEST = float(np.finfo(np.float32).min)
-MAX_CASES, MAX_TERMS = 16, 8
-RESHUFFLES = ("Tile", "Reshape", "Transpose", "Slice")
-COMPARISONS = ("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual")
+MAX_CASES, MAX_TERMS = 16, 8  # limits on the work; a mask that needs more is left as it is
 
 
 class Case(NamedTuple):
@@ -41,7 +39,9 @@ def total(parts: Iterable[Tensor]) -> Tensor:
 
 
 def both(a: Tensor, b: Tensor) -> Tensor:
-    return a if b.scalar == 1 or a is b else b if a.scalar == 1 else a * b
+    if b.scalar == 1 or a is b:
+        return a
+    return b if a.scalar == 1 else a * b
 
 
 def opposite(flags: Tensor) -> Tensor:
@@ -64,6 +64,7 @@ def collect(found: Iterable[tuple[Case, Tensor]]) -> Cases:
 
 
 def plain(x: Tensor) -> Cases:
+    """The one case of a tensor that holds no mask."""
     return {Case(0, () if x.scalar == 0 else (x,)): filled(x, 1)}
 
 
@@ -79,7 +80,7 @@ def of_constant(x: Tensor) -> Cases | None:
         starts = found[np.append(True, np.diff(found) > HUGE / 4)]
         if len(starts) >= MAX_CASES:
             return None
-        usual = np.where(abs(starts + FP16_MAX) < HUGE / 4, -FP16_MAX, np.round(starts, -4))  # to tie with other masks
+        usual = np.where(abs(starts + FP16_MAX) < HUGE / 4, -FP16_MAX, np.round(starts, -4))  # so that equal masks tie
         chosen = np.where((abs(usual - starts) < HUGE / 4) & (abs(starts) < ABSORBING), usual, starts)
         levels = np.where(huge, chosen[np.searchsorted(starts, value, "right") - 1], 0)
         rest = np.where(np.abs(levels) < ABSORBING, value - levels, 0)
@@ -101,7 +102,8 @@ def follow(y: Tensor, known: dict[Tensor, Cases]) -> Cases | None:
 
 def compared(y: Tensor, cases: Cases, bound: float) -> Tensor:
     """`y` compares a masked tensor with a number."""
-    op, holds = "NotEqual" if y.op == "Cast" else y.op, [filled(y, 0)]
+    op = "NotEqual" if y.op == "Cast" else y.op
+    holds = []
     for (level, terms), flags in cases.items():
         if terms and abs(bound - level) <= FP16_MAX:
             outcome = total(terms).apply(op, bound - level)
@@ -109,7 +111,7 @@ def compared(y: Tensor, cases: Cases, bound: float) -> Tensor:
             outcome = filled(y, OPS[op].evaluate(level, bound))
         if outcome.scalar != 0:
             holds.append(both(flags, outcome.cast(FLOAT32)))
-    return fn.broadcast_to(total(holds[1:] or holds).cast(BOOL), y.shape)
+    return fn.broadcast_to(total(holds or [filled(y, 0)]).cast(BOOL), y.shape)
 
 
 def _unmasked_op(y: Tensor) -> Iterator[tuple[Case, Tensor]]:
@@ -138,21 +140,24 @@ def _any_op(y: Tensor, sides: list[Cases]) -> Iterator[tuple[Case, Tensor]]:
         case "Max" | "Min":
             yield from _extreme(y.op, *sides)
         case "Clip":
-            low, high = (filled(y, y.params[key]) for key in ("min_value", "max_value"))
-            raised = collect(_extreme("Max", sides[0], of_constant(low) or plain(low)))
-            yield from _extreme("Min", raised, of_constant(high) or plain(high))
+            raised = collect(_extreme("Max", sides[0], _of_param(y, "min_value")))
+            yield from _extreme("Min", raised, _of_param(y, "max_value"))
         case "ReduceMax":
             yield from _highest(y, sides[0])
-        case "Pad" if "pad_constant_value" in y.params:
+        case "Pad":
             yield from _assembled(y, sides, pad_constant_value=0.0)
             border = y.with_inputs(fn.full(y, y.inputs[0].shape, 0), pad_constant_value=1.0)
-            filler = filled(y, y.params["pad_constant_value"])
-            yield from ((case, border) for case in of_constant(filler) or plain(filler))
-        case op if op in RESHUFFLES:
+            yield from ((case, border) for case in _of_param(y, "pad_constant_value"))
+        case _ if y.is_a(Trait.RESHUFFLE):
             for (level, terms), flags in sides[0].items():
                 yield Case(level, tuple(moved(y, term) for term in terms)), moved(y, flags)
-        case op if op == "Concat" or op.startswith(("Gather", "Scatter")):
+        case _ if y.is_a("Concat", Trait.INDEXED):
             yield from _assembled(y, sides)
+
+
+def _of_param(y: Tensor, key: str) -> Cases:
+    constant = filled(y, y.params[key])
+    return of_constant(constant) or plain(constant)
 
 
 def _without_repeats(terms: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
@@ -221,8 +226,9 @@ def _assembled(y: Tensor, sides: list[Cases], **changes: float) -> Iterator[tupl
         return y.with_inputs(*blank[:at], fn.broadcast_to(part, blank[at].shape), *blank[at + 1 :], **changes)
 
     for at, (x, cases) in enumerate(zip(y.inputs, sides)):
-        for (level, terms), flags in cases.items() if x.is_float else ():
-            yield Case(level, tuple(placed(term, at) for term in terms)), placed(flags, at)
+        if x.is_float:
+            for (level, terms), flags in cases.items():
+                yield Case(level, tuple(placed(term, at) for term in terms)), placed(flags, at)
 
 
 def _is_flags(x: Tensor, depth: int = 24) -> bool:
@@ -230,13 +236,11 @@ def _is_flags(x: Tensor, depth: int = 24) -> bool:
     match x:
         case Tensor("Constant"):
             return bool(np.isin(x.value, (0, 1)).all())
-        case Tensor("CastIn") | Tensor("Cast"):
+        case Tensor("CastIn" | "Cast"):
             return True
-        case Tensor("Add", [Tensor("Neg", [flags]), one]) if one.scalar == 1:
+        case Tensor("Add", [Tensor("Neg", [flags]), one]) | Tensor("Sub", [one, flags]) if one.scalar == 1:
             return _is_flags(flags, depth - 1)
         case Tensor("Add", [Tensor("Mul", [flags, minus]), one]) if (minus.scalar, one.scalar) == (-1, 1):
             return _is_flags(flags, depth - 1)
-        case Tensor("Sub", [one, flags]) if one.scalar == 1:
-            return _is_flags(flags, depth - 1)
-    keeps_flags = x.op in (*RESHUFFLES, "Mul", "Min", "Max", "Concat", "Gather", "Select", "Pad")
+    keeps_flags = x.is_a(Trait.RESHUFFLE, "Mul", "Min", "Max", "Concat", "Gather", "Select", "Pad")
     return keeps_flags and depth > 0 and all(_is_flags(each, depth - 3) for each in x.inputs if each.is_float)

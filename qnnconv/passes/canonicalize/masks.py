@@ -1,4 +1,4 @@
-"""Attention masks as the HTP needs them: Softmax(scores + mask), with one small, finite mask.
+"""Canonicalizing attention masks to what the HTP needs: Softmax(scores + mask), with one small, finite mask.
 
 Nothing else stands between the score product, the Softmax and the product with the values, as that would stop the HTP
 from fusing the three. What float32 does with a row that is masked from end to end is done by factors with one value
@@ -7,14 +7,13 @@ a row: on the queries, to make the row uniform, and on the attention's result, t
 
 import math
 
-from qnnconv.graph import Graph, Tensor
+from qnnconv.graph import Graph, Kind, Tensor, Trait
 from qnnconv.graph import functions as fn
-from qnnconv.graph.ops import OPS, Kind
+from qnnconv.graph.broadcasts import narrowed, reshaped
 from qnnconv.graph.rewrite import Rules, rewrite
 from qnnconv.graph.types import BOOL, FLOAT32, FP16_MAX
 from qnnconv.passes.canonicalize import mask_cases
-from qnnconv.passes.canonicalize.broadcasts import narrowed, reshaped
-from qnnconv.passes.canonicalize.mask_cases import COMPARISONS, LOWEST, RESHUFFLES, Case, Cases, filled, opposite, total
+from qnnconv.passes.canonicalize.mask_cases import LOWEST, Case, Cases, filled, opposite, total
 
 MASKED = -1e4  # what a masked score has added. Scores that differ by this much have no digits left in fp16.
 _FLOOR = -30000.0  # for masks that are inputs; two of them can be added in fp16
@@ -23,17 +22,16 @@ guards = Rules()
 
 
 def tame_masks(graph: Graph) -> None:
-    """Run on a simplified graph."""
+    """Softmax(scores masked in any way) -> Softmax(scores + mask). The other canonical forms must come first."""
     order = graph.order()
     softmaxes = [x for x in order if x.op == "Softmax"]
     if not softmaxes:
         return
-    region, known = _leading_to(softmaxes), dict[Tensor, Cases]()
+    region = _leading_to(softmaxes)
+    known: dict[Tensor, Cases] = {}
     given = {x for softmax in softmaxes for x in _added_inputs(softmax.inputs[0])}
-    # All that is beyond fp16 is one value on the HTP. A model that looks for -inf or its NaNs expects that one.
-    tests = [
-        y for y in order if (y.op == "Softmax" and _nan_tests(y)) or (y.op == "Equal" and _is_infinite(y.inputs[1]))
-    ]
+    # The HTP cannot tell -inf from -3.4e38 in an input. It is taken for -inf if the model tests for that or for NaN.
+    tests = [y for y in softmaxes if _nan_tests(y)] + [y for y in order if tests_for_infinity(y)]
     tested = {x for y in tests for x in _added_inputs(y.inputs[0], added=True)}
     for tensor in order:
         masked = any(x in known for x in tensor.inputs)
@@ -44,7 +42,7 @@ def tame_masks(graph: Graph) -> None:
                 graph.replace(tensor, fn.broadcast_to(tensor.inputs[0], tensor.shape))
             elif tensor in given:
                 known[tensor] = _of_input(tensor, -math.inf if tensor in tested else LOWEST)
-            elif tensor.dtype == BOOL and tensor.op in (*COMPARISONS, "Cast") and tensor.inputs[0] in known:
+            elif tensor.dtype == BOOL and tensor.is_a(Trait.COMPARISON, "Cast") and tensor.inputs[0] in known:
                 bound = 0 if tensor.op == "Cast" else tensor.inputs[1].scalar
                 if bound is not None and not (tensor.inputs[0] in given and abs(bound) <= FP16_MAX):
                     graph.replace(tensor, mask_cases.compared(tensor, known[tensor.inputs[0]], bound))
@@ -61,7 +59,7 @@ def _leading_to(softmaxes: list[Tensor]) -> set[Tensor]:
     while stack:
         if (x := stack.pop()) not in found:
             found.add(x)
-            if x.inputs and (OPS[x.op].kind not in (Kind.OTHER, Kind.ROWWISE) or x.op.startswith("Scatter")):
+            if x.is_a(Kind.ELEMENTWISE, Kind.MOVEMENT, Kind.REDUCTION, Trait.INDEXED):
                 stack.extend(x.inputs)
     return found
 
@@ -70,9 +68,9 @@ def _added_inputs(scores: Tensor, added: bool = False, depth: int = 12) -> list[
     """The float inputs of the graph that are added to the scores, and so may be masks."""
     if scores.op == "CastIn":
         return [scores] if added else []
-    if not depth or scores.op not in (*RESHUFFLES, "Add", "Max", "Select", "Concat", "Pad", "ReduceMax"):
+    if not depth or not scores.is_a(Trait.RESHUFFLE, "Add", "Max", "Select", "Concat", "Pad", "ReduceMax"):
         return []
-    step = 1 if scores.op in RESHUFFLES else 2
+    step = 1 if scores.is_a(Trait.RESHUFFLE) else 2
     operands = [x for x in scores.inputs if x.is_float and depth >= step]
     return [found for x in operands for found in _added_inputs(x, added or scores.op == "Add", depth - step)]
 
@@ -83,8 +81,8 @@ def _of_input(x: Tensor, level: float) -> Cases:
 
 
 def _is_given(term: Tensor) -> bool:
-    while term.op in RESHUFFLES:
-        term = term.inputs[0]
+    """Whether it is a mask that came as an input, as `_of_input` leaves it."""
+    term = term.before(Trait.RESHUFFLE)
     return term.op == "Max" and term.inputs[1].scalar == _FLOOR
 
 
@@ -92,8 +90,8 @@ def _is_zero(x: Tensor) -> bool:
     return x.is_constant and not x.value.any()
 
 
-def _is_infinite(x: Tensor) -> bool:
-    return math.isinf(x.scalar or 0)
+def tests_for_infinity(y: Tensor) -> bool:
+    return y.op == "Equal" and math.isinf(y.inputs[1].scalar or 0)
 
 
 def _nan_tests(p: Tensor) -> list[Tensor]:
@@ -101,7 +99,8 @@ def _nan_tests(p: Tensor) -> list[Tensor]:
 
 
 def _rewrite_softmax(softmax: Tensor, cases: Cases) -> None:
-    graph, terms = softmax.graph, list(dict.fromkeys(term for case in cases for term in case.terms))
+    graph = softmax.graph
+    terms = list(dict.fromkeys(term for case in cases for term in case.terms))
     levels = sorted({case.level for case in cases}, reverse=True)
     if not terms or levels[0] == math.inf:
         return
@@ -155,10 +154,9 @@ def _certain(flags: Tensor, depth: int = 8) -> Tensor:
     """A constant that is 1 only where the flags are 1 whatever the inputs."""
     if flags.is_constant:
         return flags
-    rises = flags.op in (*RESHUFFLES, "Concat", "And", "Or") or (
-        flags.op in ("Add", "Mul") and flags.inputs[1].scalar is None  # x + 1 is how 1 - flags can end
-    )
-    if depth and (rises or (flags.op == "Cast" and flags.inputs[0].dtype == BOOL)):
+    combines = flags.op in ("Add", "Mul") and flags.inputs[1].scalar is None  # a scalar could be part of 1 - flags
+    from_bools = flags.op == "Cast" and flags.inputs[0].dtype == BOOL
+    if depth and (combines or from_bools or flags.is_a(Trait.RESHUFFLE, "Concat", "And", "Or")):
         return flags.with_inputs(*(_certain(x, depth - 1) for x in flags.inputs))
     return fn.full(flags, flags.shape, 0)
 
@@ -179,12 +177,12 @@ def _kept(term: Tensor, cases: Cases, levels: list[float], least: Tensor) -> Ten
 
 
 def _from_row_top(mask: Tensor, hidden: Tensor) -> Tensor:
-    """A row that is -1e4 throughout would take the scores' digits with it."""
+    """The mask less each row's maximum. Adding -1e4 to a whole row would round its scores away in fp16."""
     return fn.clip(mask - fn.reduce("ReduceMax", mask + hidden * _FLOOR, [-1]), MASKED, 0)
 
 
 def _is_product(x: Tensor) -> bool:
-    while x.op in RESHUFFLES or (x.op == "Mul" and x.inputs[1].is_constant):
+    while x.is_a(Trait.RESHUFFLE) or (x.op == "Mul" and x.inputs[1].is_constant):
         x = x.inputs[0]
     return x.op == "MatMul"
 
@@ -203,30 +201,33 @@ def scale_rows(x: Tensor, factor: Tensor) -> Tensor:
 
 
 def _from_softmax(p: Tensor) -> bool:
-    return p.op == "Softmax" or (p.op == "Reshape" and p.inputs[0].op == "Softmax")
+    return p.before("Reshape").op == "Softmax"
 
 
 @guards("IsNan")
 def drop_test_of_unmasked_softmax(test: Tensor) -> Tensor | None:
+    """IsNan(Softmax(x)) -> false. Its mask is finite by now."""
     return fn.full(test, test.shape, False) if _from_softmax(test.inputs[0]) else None
 
 
 @guards("Equal")
 def drop_test_for_infinite_weights(test: Tensor) -> Tensor | None:
-    """As in nan_to_num."""
-    p, bound = test.inputs
+    """Equal(Softmax(x), ±inf) -> false. PyTorch exports nan_to_num with this test."""
+    p = test.inputs[0]
     while p.op == "Mul" and p.inputs[1].shape[-1] == 1 and p.inputs[1].op in ("Sub", "Cast"):
         p = p.inputs[0]
-    return fn.full(test, test.shape, False) if _from_softmax(p) and _is_infinite(bound) else None
+    return fn.full(test, test.shape, False) if _from_softmax(p) and tests_for_infinity(test) else None
 
 
 @guards("And")
 def drop_and_with_false(y: Tensor) -> Tensor | None:
+    """x & false -> false."""
     return fn.full(y, y.shape, False) if any(map(_is_zero, y.inputs)) else None
 
 
 @guards("Select")
 def drop_select_that_is_decided(select: Tensor) -> Tensor | None:
+    """Select(true, a, b) -> a, and Select(false, a, b) -> b."""
     condition, chosen, otherwise = select.inputs
     always = narrowed(condition).scalar if condition.is_constant else None
     return None if always is None else fn.broadcast_to(chosen if always else otherwise, select.shape)
@@ -234,6 +235,7 @@ def drop_select_that_is_decided(select: Tensor) -> Tensor | None:
 
 @guards("Select")
 def zero_rows_by_a_factor(select: Tensor) -> Tensor | None:
+    """Select(rows, 0, Softmax(x)) -> Softmax(x) * (1 - rows), for a condition with one value a row."""
     condition, chosen, otherwise = select.inputs
     for p, filler, zeroes in ((otherwise, chosen, True), (chosen, otherwise, False)):
         fills_with_zero = _from_softmax(p) and p.shape == select.shape and _is_zero(filler)
@@ -244,6 +246,7 @@ def zero_rows_by_a_factor(select: Tensor) -> Tensor | None:
 
 @guards("MatMul", "Reshape")
 def zero_rows_after_the_product(y: Tensor) -> Tensor | None:
+    """MatMul(Softmax(x) * rows, v) -> MatMul(Softmax(x), v) * rows, so that the HTP can fuse the attention."""
     match y.inputs[0]:
         case Tensor("Mul", [p, factor]) if _from_softmax(p) and factor.shape[-1] == 1 and p.shape == y.inputs[0].shape:
             if y.op == "MatMul":

@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from qnnconv.graph import Shape, Tensor
+from qnnconv.graph import Shape, Tensor, Trait
 from qnnconv.graph import functions as fn
 from qnnconv.graph.rewrite import Rules
 
-MAX_RANK = 5
-MAX_CHAIN = 8
+MAX_RANK = 5  # of a Transpose on the HTP
+MAX_CHAIN = 8  # Reshapes and Transposes that are looked at together
 
 merges = Rules()
 rules = Rules()
@@ -18,11 +18,13 @@ finishing = Rules()
 
 @merges("Reshape")
 def merge_reshapes(reshape: Tensor) -> Tensor:
+    """Reshape(Reshape(x)) -> Reshape(x)."""
     return reshape.inputs[0].reshape(reshape.shape)
 
 
 @merges("Transpose")
 def merge_transposes(transpose: Tensor) -> Tensor:
+    """Transpose(Transpose(x)) -> Transpose(x), or x if they cancel."""
     return transpose.inputs[0].transpose(transpose.params["perm"])
 
 
@@ -35,9 +37,9 @@ class Run(NamedTuple):
 
 @rules("Transpose")
 def cancel_transposes(y: Tensor) -> Tensor:
-    """A chain of Reshapes and Transposes needs at most one Transpose, and none if it leaves the order as it was."""
+    """A chain of Reshapes and Transposes -> Reshape(Transpose(Reshape(x))), or Reshape(x) if the order stays."""
     chain = [y]
-    while chain[-1].op in ("Reshape", "Transpose") and len(chain) <= MAX_CHAIN:
+    while chain[-1].is_a(Trait.VIEW) and len(chain) <= MAX_CHAIN:
         chain.append(chain[-1].inputs[0])
     for start in reversed(range(1, len(chain))):
         steps, source = chain[start - 1 :: -1], chain[start]
@@ -52,7 +54,7 @@ def cancel_transposes(y: Tensor) -> Tensor:
 
 @finishing("Transpose")
 def put_unit_axes_first(y: Tensor) -> Tensor | None:
-    """The HTP is many times slower at a Transpose that has a unit axis among its long ones."""
+    """Transpose(x) -> Reshape(Transpose(Reshape(x))) with the axes of length 1 first, which is many times faster."""
     x = y.inputs[0]
     long = [axis for axis, size in enumerate(x.shape) if size > 1]
     spare = max(4 - len(long), 0)
@@ -62,7 +64,7 @@ def put_unit_axes_first(y: Tensor) -> Tensor | None:
 
 @rules("Transpose")
 def pad_after_transposing(y: Tensor) -> Tensor | None:
-    """There a convolution can take the padding over."""
+    """Conv2d(Transpose(Pad(x))) -> Conv2d(Pad(Transpose(x))), so that the convolution can take the padding over."""
     padded, perm = y.inputs[0], y.params["perm"]
     if padded.op != "Pad" or not padded.has_one_reader or any(reader.op != "Conv2d" for reader in y.readers):
         return None
@@ -72,6 +74,7 @@ def pad_after_transposing(y: Tensor) -> Tensor | None:
 
 @rules("Slice")
 def merge_slices(outer: Tensor) -> Tensor | None:
+    """Slice(Slice(x)) -> Slice(x)."""
     inner = outer.inputs[0]
     if inner.op != "Slice":
         return None
@@ -81,6 +84,7 @@ def merge_slices(outer: Tensor) -> Tensor | None:
 
 @rules("Slice")
 def slice_one_part_of_concat(y: Tensor) -> Tensor | None:
+    """Slice(Concat(a, b, ...)) -> Slice(a), if it lies within that one part."""
     joined, wanted = y.inputs[0], spans(y)
     if joined.op != "Concat":
         return None
@@ -106,7 +110,7 @@ def transposed(x: Tensor, perm: Sequence[int]) -> Tensor:
 
 
 def as_one_transpose(x: Tensor) -> Tensor | None:
-    """A Reshape of a Transpose the other way round, if the Reshape only joins or splits what stayed together."""
+    """Reshape(Transpose(x)) -> Transpose(Reshape(x)), if the Reshape only joins or splits axes that stayed together."""
     if x.op != "Reshape" or (moved := x.inputs[0]).op != "Transpose" or x.rank > MAX_RANK:
         return None
     axes = _runs_by_axis(_reading_order(moved.inputs[0], [moved]) or [], x.shape) if x.size > 1 else None

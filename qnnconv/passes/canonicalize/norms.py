@@ -1,4 +1,4 @@
-"""Recognising written-out norms. Their squares leave fp16, while LayerNorm and RmsNorm work in float32 inside."""
+"""Fusing decomposed norms. Their squares overflow fp16, while LayerNorm and RmsNorm work in float32 inside."""
 
 import functools
 import math
@@ -14,7 +14,7 @@ from qnnconv.passes.canonicalize.squares import Squares, average, is_mean_of, un
 NEGLIGIBLE_EPSILON = 1e-24  # only keeps a row of zeros from dividing by zero
 
 rules = Rules()
-roots = Rules()  # for afterwards, as they would hide whole norms from `rules`
+roots = Rules()  # run after `rules`, as they take apart the roots that whole norms are recognised by
 
 
 def normalise_over(op: str, x: Tensor, axes: Iterable[int], epsilon: float) -> Tensor:
@@ -25,16 +25,9 @@ def normalise_over(op: str, x: Tensor, axes: Iterable[int], epsilon: float) -> T
     return fn.normalise(op, rows, epsilon).reshape(moved.shape).transpose(fn.inverse(order))
 
 
-@rules("Pow")
-def recognise_square_root(y: Tensor) -> Tensor | None:
-    """PyTorch's pairwise_distance comes with the exponent 1 / (2 + epsilon)."""
-    x, exponent = y.inputs
-    return x.apply("Sqrt") if x.shape == y.shape and abs((exponent.scalar or 0) - 0.5) < 1e-6 else None
-
-
 @rules("Sub")
 def centre_before_squaring(y: Tensor) -> Tensor | None:
-    """In fp16, mean(x²) - mean(x)² also loses its digits when the mean is large."""
+    """mean(x²) - mean(x)² -> mean((x - mean(x))²). In fp16 the first loses its digits when the mean is large."""
     match y.inputs:
         case [first, Tensor("Mul", [mean, same])] if mean is same and first.shape == mean.shape:
             found, averaged = squares.squares(first), average(mean)
@@ -48,7 +41,7 @@ def centre_before_squaring(y: Tensor) -> Tensor | None:
 
 @rules("Add")
 def centre_before_scaling(y: Tensor) -> Tensor | None:
-    """TensorFlow writes x * scale + (bias - mean * scale)."""
+    """x * scale + (bias - mean(x) * scale) -> (x - mean(x)) * scale + bias. TensorFlow writes the first."""
     for product, rest in either_order(y):
         match product, rest:
             case Tensor("Mul"), Tensor("Sub", [bias, Tensor("Mul") as shift]):
@@ -66,6 +59,7 @@ def centre_before_scaling(y: Tensor) -> Tensor | None:
 
 @rules("Div", "Mul")
 def recognise_norm(y: Tensor) -> Tensor | None:
+    """x / Sqrt(mean(x²) + epsilon) -> RmsNorm(x), or LayerNorm(z) if x = z - mean(z). Gains stay outside."""
     for top, divisor, found, gains in _quotients(y):
         x, axes, _ = found.of
         if divisor.shape != found.of.shape:
@@ -79,12 +73,12 @@ def recognise_norm(y: Tensor) -> Tensor | None:
 
 @rules("Div")
 def recognise_cosine(y: Tensor) -> Tensor | None:
-    """sum(a * b) / (|a| * |b|)"""
+    """sum(a * b) / (|a| * |b|) -> mean(RmsNorm(a) * RmsNorm(b))."""
     dot, lengths = average(y.inputs[0]), y.inputs[1]
     if dot is None or dot.x.op != "Mul" or not y.inputs[0].shape == lengths.shape == y.shape:
         return None
     floor, rooted = 0.0, False
-    for _ in range(2):
+    for _ in range(2):  # a floor may come before the root or after it
         if not rooted and lengths.op == "Sqrt":
             lengths, rooted = lengths.inputs[0], True
         if found := squares.floor_of(lengths):
@@ -94,7 +88,7 @@ def recognise_cosine(y: Tensor) -> Tensor | None:
     a, b = (squares.squares(x) if rooted else squares.root(x) for x in lengths.inputs)
     if not (a and b and {a.of.x, b.of.x} == set(dot.x.inputs) and a.of.axes == b.of.axes == dot.axes):
         return None
-    if floor > 1e-8 * math.sqrt(a.of.scale * b.of.scale):  # vectors short enough to meet it are within fp16
+    if floor > 1e-8 * math.sqrt(a.of.scale * b.of.scale):  # PyTorch's epsilon; a higher floor could show
         return None
     products = _normalised(a) * _normalised(b)
     return _times(fn.reduce("ReduceSum", products, dot.axes), dot.scale / dot.length).reshape(y.shape)
@@ -102,10 +96,11 @@ def recognise_cosine(y: Tensor) -> Tensor | None:
 
 @roots("Sqrt", "Rsqrt")
 def take_root_without_squares(y: Tensor) -> Tensor | None:
-    """A vector's length is its product with its own direction."""
+    """Sqrt(sum(x²)) -> sum(x * RmsNorm(x)) / sqrt(n). A vector's length is its product with its own direction."""
     if (found := squares.squares(y.inputs[0])) is None:
         return None
-    (x, axes, scale), count = found.of, found.of.length
+    x, axes, scale = found.of
+    count = found.of.length
     rows = x.transpose([*(axis for axis in range(x.rank) if axis not in axes), *axes]).reshape((-1, count))
     if found.epsilon:
         rows = fn.pad_axis(rows, 1, 0, 1, math.sqrt(found.epsilon * count))
@@ -132,15 +127,15 @@ def _quotients(y: Tensor) -> Iterator[tuple[Tensor, Tensor, Squares, list[Tensor
 
 
 def _centred(x: Tensor, axes: tuple[int, ...]) -> Tensor | None:
-    """The tensor that `x` is, less its mean."""
+    """For x = source - ReduceMean(source, axes), the source."""
     return x.inputs[0] if x.op == "Sub" and is_mean_of(x.inputs[1], x.inputs[0], axes) else None
 
 
 def _normalised(found: Squares) -> Tensor:
-    (x, axes, scale), epsilon = found.of, max(found.epsilon, NEGLIGIBLE_EPSILON)
+    x, axes, scale = found.of
     source = _centred(x, axes)
     op, x = ("RmsNorm", x) if source is None else ("LayerNorm", source)
-    return _times(normalise_over(op, x, axes, epsilon), scale**-0.5)
+    return _times(normalise_over(op, x, axes, max(found.epsilon, NEGLIGIBLE_EPSILON)), scale**-0.5)
 
 
 def _times(x: Tensor, factor: float) -> Tensor:

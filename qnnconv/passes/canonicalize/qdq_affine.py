@@ -1,4 +1,4 @@
-"""Scalar factors and offsets between QDQ pairs. Each costs a pass over the data, and mostly only renames the codes."""
+"""Folding scalar factors and offsets that stand between QDQ pairs, where each would cost a pass over the data."""
 
 from typing import NamedTuple
 
@@ -7,11 +7,11 @@ import numpy as np
 from qnnconv.graph import Array, Tensor
 from qnnconv.graph import functions as fn
 from qnnconv.graph.encoding import Encoding
-from qnnconv.graph.ops import OPS, Kind
+from qnnconv.graph.formulas import find_formula, run_step
 from qnnconv.graph.rewrite import Rules, either_order
 from qnnconv.passes.canonicalize.qdq_integers import held_encoding
 
-MAX_GATE = 8  # ops, QDQ pairs included
+MAX_GATE = 8  # ops in a hard-swish's gate: an Add, a Clip and a Mul, each with a QDQ pair, and two to spare
 
 rules = Rules()
 
@@ -26,52 +26,49 @@ class _Affine(NamedTuple):
 
 @rules("FakeQuantize")
 def recognise_quantized_hard_swish(y: Tensor) -> Tensor | None:
-    """Quantizers leave the gate's Clip to a FakeQuantize, so it is known by its values at its input's codes."""
+    """FakeQuantize(x * gate(x)) -> FakeQuantize(HardSwish(x)).
+    Quantizers leave the gate's Clip to a FakeQuantize, so the gate is recognised by its values at the codes of x."""
     product, encoding = y.inputs[0], y.params["encoding"]
     if product.op != "Mul" or not product.has_one_reader:
         return None
     for x, gate in either_order(product):
         if x.op != "FakeQuantize" or gate.op != "FakeQuantize" or x.shape != gate.shape:
             continue
-        held = x.params["encoding"]
-        probes = held.fake_quantize(np.linspace(held.limits[0], held.limits[1], 256))
-        if (values := _gate_values(gate, x, probes, MAX_GATE)) is None:
-            continue
-        for top in (1, 6):
-            if abs(values - top * np.clip(probes / 6 + 0.5, 0, 1)).max() <= min(
-                gate.params["encoding"].scale, top / 200
-            ):
-                swish = x.apply("HardSwish").apply("FakeQuantize", encoding=encoding.scaled(1 / top))
-                return swish if top == 1 else y.with_inputs(swish * top)
+        if (top := _hard_sigmoid_top(gate, x)) is not None:
+            swish = x.apply("HardSwish").apply("FakeQuantize", encoding=encoding.scaled(1 / top))
+            return swish if top == 1 else y.with_inputs(swish * top)
     return None
 
 
-def _gate_values(gate: Tensor, x: Tensor, probes: Array, reach: int) -> Array | None:
-    if gate is x:
-        return probes
-    if not (reach and gate.inputs and OPS[gate.op].kind is Kind.ELEMENTWISE):
+def _hard_sigmoid_top(gate: Tensor, x: Tensor) -> int | None:
+    """1 if `gate` is HardSigmoid(x), and 6 if it is Relu6(x + 3), to within one of its steps and half a percent."""
+    formula = find_formula(gate, lambda y: y is not x and all(c.is_constant for c in y.inputs[1:]), MAX_GATE)
+    if formula is None or formula.argument is not x:
         return None
-    others = [np.asarray(each.scalar) for each in gate.inputs[1:] if each.scalar is not None]
-    first = _gate_values(gate.inputs[0], x, probes, reach - 1) if len(others) == len(gate.inputs) - 1 else None
-    if first is None:
-        return None
-    if gate.op == "FakeQuantize":  # its clipping matters here, and not its rounding
-        return np.clip(first, *gate.params["encoding"].limits)
-    return OPS[gate.op].run([first, *others], gate.params, gate.dtype)
+    low, high = x.params["encoding"].limits
+    probes = x.params["encoding"].fake_quantize(np.linspace(low, high, 256))
+    values = formula.at(probes, _run_unrounded)
+    for top in (1, 6):
+        if abs(values - top * np.clip(probes / 6 + 0.5, 0, 1)).max() <= min(gate.params["encoding"].scale, top / 200):
+            return top
+    return None
+
+
+def _run_unrounded(y: Tensor, inputs: list[Array]) -> Array:
+    return inputs[0].clip(*y.params["encoding"].limits) if y.op == "FakeQuantize" else run_step(y, inputs)
 
 
 @rules("Add")
-def shift_bias_through_snap(y: Tensor) -> Tensor | None:
-    """The FakeQuantize moves with the values, and so clips the same ones."""
+def shift_bias_through_qdq(y: Tensor) -> Tensor | None:
+    """FakeQuantize(Conv2d(x, w, b)) + c -> FakeQuantize(Conv2d(x, w, b + c)), with the zero point moved by c."""
     match y.inputs:
-        case [Tensor("FakeQuantize", [Tensor("Conv2d", [x, w, bias]) as conv]) as snap, offset] if (
-            offset.scalar is not None
-        ):
-            if not (snap.has_one_reader and conv.has_one_reader and bias.is_constant and y.shape == conv.shape):
-                return None
+        case [Tensor("FakeQuantize", [Tensor("Conv2d", [x, w, bias]) as conv]) as qdq, offset]:
+            is_private = qdq.has_one_reader and conv.has_one_reader
         case _:
             return None
-    old = snap.params["encoding"]
+    if offset.scalar is None or not (is_private and bias.is_constant and y.shape == conv.shape):
+        return None
+    old = qdq.params["encoding"]
     zero_point = old.zero_point - round(offset.scalar / float(old.scale))
     if old.bits < 8 or not old.codes[0] <= zero_point <= old.codes[1] or min(map(abs, old.limits)) == 0:
         return None  # after a Relu, half the values would be off by the zero point's rounding
@@ -80,19 +77,17 @@ def shift_bias_through_snap(y: Tensor) -> Tensor | None:
 
 
 @rules("Conv2d")
-def fold_snapped_scalars_into_conv(conv: Tensor) -> Tensor | None:
-    snap, w, bias = conv.inputs
-    if (
-        snap.op != "FakeQuantize"
-        or not (w.is_constant and bias.is_constant)
-        or any(r.op != "Conv2d" for r in snap.readers)
-    ):
+def fold_quantized_scalars_into_conv(conv: Tensor) -> Tensor | None:
+    """Conv2d(FakeQuantize(x * a + c), w, b) -> Conv2d(x, w * a, b + sum(w) * c), if x is quantized as finely."""
+    qdq, w, bias = conv.inputs
+    only_convolved = qdq.op == "FakeQuantize" and all(reader.op == "Conv2d" for reader in qdq.readers)
+    if not (only_convolved and w.is_constant and bias.is_constant):
         return None
-    x, factor, offset = _peeled(snap)
-    if offset and np.any(conv.params["pad_amount"]):  # the padding would be owed the offset too
-        shifted = (x + offset / factor).apply("FakeQuantize", encoding=snap.params["encoding"].scaled(1 / factor))
+    x, factor, offset = _peeled(qdq)
+    if offset and np.any(conv.params["pad_amount"]):  # a bias cannot stand for it, as the padding has no offset
+        shifted = (x + offset / factor).apply("FakeQuantize", encoding=qdq.params["encoding"].scaled(1 / factor))
         return None if factor == 1 else conv.with_inputs(shifted, w * factor, bias)
-    if x is snap:
+    if x is qdq:
         return None
     moved = bias + fn.reduce("ReduceSum", w, range(3), keep=False) * offset if offset else bias
     return conv.with_inputs(x, w * factor, moved)
@@ -101,16 +96,15 @@ def fold_snapped_scalars_into_conv(conv: Tensor) -> Tensor | None:
 def _peeled(y: Tensor, reach: int = 4) -> _Affine:
     """`y` as a function of an earlier quantized tensor, through QDQ pairs that neither clip nor coarsen it."""
     match y:
-        case Tensor("FakeQuantize", [Tensor("Mul" | "Add" as op, [x, constant]) as step]) if (
-            reach and x.shape == y.shape
-        ):
-            number, before, after = constant.scalar, held_encoding(x), y.params["encoding"]
+        case Tensor("FakeQuantize", [Tensor("Mul" | "Add" as op, [x, c]) as step]) if reach and x.shape == y.shape:
+            before, after = held_encoding(x), y.params["encoding"]
         case _:
             return _Affine(y)
-    if number is None or before is None or before.bits != after.bits or (op == "Mul" and number <= 0):
+    if (number := c.scalar) is None or before is None or before.bits != after.bits or (op == "Mul" and number <= 0):
         return _Affine(y)
     factor, offset = (number, 0.0) if op == "Mul" else (1.0, number)
-    (low, high), step_size = (end * factor + offset for end in before.limits), float(after.scale)
+    low, high = (end * factor + offset for end in before.limits)
+    step_size = float(after.scale)
     unclipped = after.limits[0] - step_size <= low and high <= after.limits[1] + step_size
     if not (unclipped and step.has_one_reader and step_size <= 1.5 * factor * before.scale):
         return _Affine(y)

@@ -1,23 +1,20 @@
-"""Turning the ops that a model runs on integer codes into ops on the real values that they stand for."""
+"""Forming QDQ pairs: ops that a model runs on integer codes become ops on the real values that those stand for."""
 
 import numpy as np
 
-from qnnconv.graph import Tensor
+from qnnconv.graph import Kind, Tensor, Trait
 from qnnconv.graph.encoding import Encoding
-from qnnconv.graph.ops import OPS, Kind
 from qnnconv.graph.rewrite import Rules
 
 rules = Rules()
 
-_PICKING = ("PoolMax2d", "ReduceMax", "ReduceMin", "Max", "Min")
-_KEEPING = (
-    "Reshape", "Transpose", "Slice", "Tile", "Gather", "PoolMax2d", "Upsample", "SpaceToDepth", "DepthToSpace",
-    "PixelShuffle",
-)  # fmt: skip
+_PICKING = (Kind.MOVEMENT, "PoolMax2d", "ReduceMax", "ReduceMin", "Max", "Min")  # the same on codes as on real values
+_KEEPING = (Trait.RESHUFFLE, "Gather", "PoolMax2d", "Upsample", "SpaceToDepth", "DepthToSpace", "PixelShuffle")
 
 
 @rules("DequantizeLinear")
 def cancel_codes(real: Tensor) -> Tensor | None:
+    """DequantizeLinear(QuantizeLinear(x)) -> FakeQuantize(x). It first moves up past ops that only pick values."""
     codes, encoding = real.inputs[0], real.params["encoding"]
     if codes.op == "QuantizeLinear" and codes.params["encoding"] == encoding:
         return codes.inputs[0].apply("FakeQuantize", encoding=encoding)
@@ -27,8 +24,9 @@ def cancel_codes(real: Tensor) -> Tensor | None:
     return _over_reals(codes, inputs, encoding)
 
 
-@rules(Kind.MOVEMENT, *_PICKING)
+@rules(*_PICKING)
 def take_codes_last(moved: Tensor) -> Tensor | None:
+    """f(QuantizeLinear(x)) -> QuantizeLinear(f(x)), for an op f that only picks values."""
     data = _data_inputs(moved) or ()
     sources = [moved.inputs[at] for at in data]
     if not sources or any(x.op != "QuantizeLinear" or x.params != sources[0].params for x in sources):
@@ -38,15 +36,14 @@ def take_codes_last(moved: Tensor) -> Tensor | None:
 
 
 @rules("FakeQuantize")
-def drop_repeated_snap(snap: Tensor) -> Tensor | None:
-    """Quantizers put the same pair of nodes around every op that only moves values."""
-    return snap.inputs[0] if held_encoding(snap.inputs[0]) == snap.params["encoding"] else None
+def drop_repeated_qdq(qdq: Tensor) -> Tensor | None:
+    """FakeQuantize(move(FakeQuantize(x))) -> move(FakeQuantize(x)), if the two encodings are the same."""
+    return qdq.inputs[0] if held_encoding(qdq.inputs[0]) == qdq.params["encoding"] else None
 
 
 def held_encoding(x: Tensor) -> Encoding | None:
     """The one encoding that all of a tensor's values are known to lie on."""
-    while x.op in _KEEPING:
-        x = x.inputs[0]
+    x = x.before(*_KEEPING)
     encoding = x.params["encoding"] if x.op in ("FakeQuantize", "DequantizeLinear") else x.encoding
     return encoding if encoding and encoding.per_tensor else None
 
@@ -55,10 +52,7 @@ def _data_inputs(tensor: Tensor) -> range | None:
     """Which inputs an op picks its results from, if that is all it does."""
     if tensor.op in ("Concat", "Max", "Min"):
         return range(len(tensor.inputs))
-    picks = tensor.op in _PICKING or (tensor.inputs and OPS[tensor.op].kind is Kind.MOVEMENT)
-    return (
-        range(1) if picks and not tensor.op.startswith("Scatter") and tensor.dtype == tensor.inputs[0].dtype else None
-    )
+    return range(1) if tensor.is_a(*_PICKING) else None
 
 
 def _over_reals(tensor: Tensor, inputs: list[Tensor], encoding: Encoding) -> Tensor:

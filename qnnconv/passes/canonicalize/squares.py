@@ -1,4 +1,4 @@
-"""Reading means of squares, and their roots, out of the many ways in which models spell them."""
+"""Pattern matching for norms: means of squares and their roots, in the many ways in which models spell them."""
 
 import math
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from qnnconv.graph.ops import OPS
 # A floor or an offset below this, in the units of the values that are squared, can pass for an epsilon under the
 # root: they differ by under 1% for all values that fp16 holds with full precision.
 _SLIGHT_FLOOR, _SLIGHT_OFFSET = 1e-5, 1.01e-6
-_LONGEST = 12  # ops in one spelling
+_MAX_OPS = 12  # in one spelling; a longer one is left as it is
 
 
 class Average(NamedTuple):
@@ -37,12 +37,12 @@ class Squares(NamedTuple):
     def times(self, factor: float) -> "Squares":
         return self._replace(of=self.of._replace(scale=self.of.scale * factor))
 
-    def raised(self, epsilon: float) -> "Squares":
-        return self._replace(epsilon=self.epsilon + epsilon)
+    def raised(self, offset: float) -> "Squares":
+        return self._replace(epsilon=self.epsilon + offset / self.of.scale)
 
 
 def unspread(x: Tensor) -> Tensor:
-    """What an Expand repeats."""
+    """The tensor before it was broadcast by Tile."""
     while x.op == "Tile" and all(1 in pair for pair in zip(x.inputs[0].shape, x.params["multiples"])):
         x = x.inputs[0]
     return x
@@ -60,7 +60,7 @@ def floor_of(y: Tensor) -> tuple[Tensor, float] | None:
     return None
 
 
-def average(y: Tensor, depth: int = _LONGEST) -> Average | None:
+def average(y: Tensor, depth: int = _MAX_OPS) -> Average | None:
     """The values of `y` are in the order of the average's, but its shape may be another."""
     match y if depth else None:
         case Tensor("ReduceMean" | "ReduceSum", [x]):
@@ -76,49 +76,43 @@ def average(y: Tensor, depth: int = _LONGEST) -> Average | None:
 
 
 def is_mean_of(y: Tensor, x: Tensor, axes: Shape) -> bool:
-    found = average(y := unspread(y))
-    return (
-        found is not None
-        and found[:2] == (x, axes)
-        and y.shape == found.shape
-        and math.isclose(found.scale, 1, rel_tol=1e-6)
-    )
+    y = unspread(y)
+    if (found := average(y)) is None or y.shape != found.shape:
+        return False
+    return found[:2] == (x, axes) and math.isclose(found.scale, 1, rel_tol=1e-6)
 
 
-def squares(y: Tensor, depth: int = _LONGEST) -> Squares | None:
+def squares(y: Tensor, depth: int = _MAX_OPS) -> Squares | None:
+    """The mean of squares that `y` is."""
     if (found := average(y)) and found.scale > 0:
         match found.x:
             case Tensor("Mul", [a, b]) if a is b:
                 return Squares(found._replace(x=a.inputs[0] if a.op == "Abs" else a))
-    if not (depth and y.inputs and y.inputs[0].size == y.size and (inner := squares(y.inputs[0], depth - 1))):
-        return None
-    number = y.inputs[-1].scalar
-    if y.op == "Reshape":
-        return inner
-    if y.op == "Mul" and number and number > 0:
-        return inner.times(number)
-    if y.op == "Add" and number and number > 0:
-        return inner.raised(number / inner.of.scale)
-    if (floor := floor_of(y)) and floor[1] <= _SLIGHT_FLOOR**2 * inner.of.scale:
-        return inner.raised(max(floor[1], 0) / inner.of.scale)
-    return None
+    inner = squares(y.inputs[0], depth - 1) if depth and y.inputs else None
+    return inner and _adjusted(inner, y, power=1)
 
 
-def root(y: Tensor, depth: int = _LONGEST) -> Squares | None:
-    """The squares of which `y` is the root."""
+def root(y: Tensor, depth: int = _MAX_OPS) -> Squares | None:
+    """The mean of squares of which `y` is the root."""
     if y.op == "Sqrt":
         return squares(y.inputs[0])
-    if not (depth and y.inputs and y.inputs[0].size == y.size and (inner := root(y.inputs[0], depth - 1))):
+    inner = root(y.inputs[0], depth - 1) if depth and y.inputs else None
+    return inner and _adjusted(inner, y, power=2)
+
+
+def _adjusted(inner: Squares, y: Tensor, power: int) -> Squares | None:
+    """Takes in an op `y` that scales, offsets or floors the squares (power 1) or their root (power 2)."""
+    if y.inputs[0].size != y.size:
         return None
-    number, unit = y.inputs[-1].scalar, math.sqrt(inner.of.scale)
+    number = y.inputs[-1].scalar or 0
     if y.op == "Reshape":
         return inner
-    if y.op == "Mul" and number and number > 0:
-        return inner.times(number**2)
-    if y.op == "Add" and number and 0 < number <= _SLIGHT_OFFSET * unit:
-        return inner.raised((number / unit) ** 2)
-    if (floor := floor_of(y)) and floor[1] <= _SLIGHT_FLOOR * unit:
-        return inner.raised((max(floor[1], 0) / unit) ** 2)
+    if y.op == "Mul" and number > 0:
+        return inner.times(number**power)
+    if y.op == "Add" and number > 0 and (power == 1 or number <= _SLIGHT_OFFSET * math.sqrt(inner.of.scale)):
+        return inner.raised(number**power)
+    if (floor := floor_of(y)) and (least := max(floor[1], 0) ** power) <= _SLIGHT_FLOOR**2 * inner.of.scale:
+        return inner.raised(least)
     return None
 
 

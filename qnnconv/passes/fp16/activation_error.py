@@ -9,7 +9,7 @@ import numpy as np
 from qnnconv.graph import Array, Graph, Tensor
 from qnnconv.graph.cost import macs
 from qnnconv.graph.interpret import output_values
-from qnnconv.passes.fp16.fusion import coarse_activations, input_of, unfuse, write_out
+from qnnconv.passes.fp16.fusion import coarse_activations, decompose_gelus, input_of, unfuse
 from qnnconv.passes.plan import Plan
 from qnnconv.samples.samples import Samples
 from qnnconv.samples.snr import snr_db
@@ -26,7 +26,7 @@ _ERRORS = {
         32, 24, 0, -6, -4, -1, 0, -2, -4, 4, 29, 38, 29, 17, 5, -5, -11, -13, -11, -4, 3, 10, 14, 14, 10, 3, -7, -11,
         -4, 26, 34, 23, 15, 10, 7, 4, 3, 2,
     ]),
-    "Mul": (8, [
+    "Mul": (8, [  # SiLU
         30, 37, 46, 57, 71, 88, 108, 134, 165, 125, -65, -150, -154, -110, -46, 19, 71, 102, 109, 95, 66, 28, -9, -37,
         -51, -48, -31, -7, 10, -12, -11, -2, -2, -12, -13, 7, -10, -35, -52, -56, -43, -15, 21, 58, 87, 100, 92, 60, 8,
         -56, -125, -166, -166, -82, 111, 165, 134, 109, 88, 71, 57, 46, 37, 30,
@@ -43,15 +43,14 @@ def refine_activations(graph: Graph, plan: Plan, samples: Samples, exact: list[A
     if sum(map(macs, graph.order())) <= MAX_MACS:
         with contextlib.suppress(IndexError):  # no inputs could be made up
             feeds = samples.example(graph)
-            chosen, powers = _needed(
-                graph, fused, feeds, exact or output_values(graph, feeds), plan.min_snr, samples.has_inputs
-            )
+            exact = exact or output_values(graph, feeds)
+            chosen, powers = _needed(graph, fused, feeds, exact, plan.min_snr, samples.has_inputs)
     if chosen:
-        # A deep model that has a faint Gelu amplifies the error of its louder ones too.
+        # A model in which one Gelu's result is tiny, as in wav2vec2, amplifies the error of all its Gelus.
         gelus = [y for y in chosen if y.op == "Gelu"]
         finer = gelus if any(powers.get(y, math.inf) < LOW_POWER for y in gelus) else []
         unfuse(graph, [y for y in chosen if y not in finer])
-        write_out(graph, finer)
+        decompose_gelus(graph, finer)
         graph.notes.append(f"{len(chosen)} of {len(fused)} activations run unfused, which is slower, to stay accurate")
 
 
@@ -68,10 +67,11 @@ def _needed(
         return [], powers
     if not are_real:  # made-up inputs show that a model is sensitive, but not where
         return fused, powers
-    # The error is absolute, so it harms faint activations most; and small ones are the cheapest to unfuse.
+    # The error is absolute, so it harms low-power activations most; and small ones are the cheapest to unfuse.
     ranked = sorted(fused, key=lambda y: powers.get(y, 0) * y.size)
     totals = np.cumsum([y.size for y in ranked])
-    for count in dict.fromkeys(int(np.searchsorted(totals, share * totals[-1], "right")) for share in SHARES_TRIED):
+    counts = np.searchsorted(totals, np.multiply(SHARES_TRIED, totals[-1]), "right")
+    for count in np.unique(counts).tolist():
         # A model that has proved sensitive gets a wider margin.
         if count and worst_db(_run(graph, feeds, set(ranked[count:]))[0]) >= least_db + 2 * MARGIN_DB:
             return ranked[:count], powers
@@ -83,15 +83,15 @@ def _run(
 ) -> tuple[list[Array], dict[Tensor, float]]:
     """The outputs when the `coarse` activations are fused, and the mean square of each of those."""
     sources = {input_of(y) for y in coarse}
-    held: dict[Tensor, Array] = {}
+    pending: dict[Tensor, Array] = {}
     powers: dict[Tensor, float] = {}
 
     def watch(x: Tensor, value: Array) -> Array:
-        if x in coarse and (before := held.pop(input_of(x), None)) is not None:
+        if x in coarse and (before := pending.pop(input_of(x), None)) is not None:
             powers[x] = float(np.vdot(value, value)) / value.size
             value = value + _error(x.op, before)
         if x in sources:
-            held[x] = value
+            pending[x] = value
         return value
 
     return output_values(graph, feeds, watch), powers

@@ -7,23 +7,24 @@ fused.
 
 from collections.abc import Iterable
 
-from qnnconv.graph import Graph, Tensor
+from qnnconv.graph import Graph, Tensor, Trait
 from qnnconv.graph import functions as fn
 from qnnconv.graph.cost import macs
 
 NEGLIGIBLE_SHARE = 0.03  # of all the values that a graph's products write
-NEGLIGIBLE_SIZE = 2**14
-_BEYOND = 1e30  # at 65504 the Clip would change values that the overflow guard can still rescale
-_SEEN_THROUGH = ("Add", "Mul", "Reshape", "Transpose", "Slice")
+NEGLIGIBLE_SIZE = 2**14  # values; so few are cheap to unfuse in any graph
+_BEYOND = 1e30  # at 65504 the Clip would change values that the overflow check can still rescale
+_FUSES_THROUGH = (Trait.VIEW, "Slice", "Add", "Mul")  # later stages may fold these into the product
 
 
 def unfuse_where_cheap(graph: Graph) -> None:
-    """Gates and probabilities run alone, but for large thin maps. Hidden activations do if they are few."""
+    """Unfuse each Sigmoid and Tanh, except on large thin maps. Unfuse Gelu and SiLU too if they see few values."""
     hidden = coarse_activations(graph)
     gates = [y for y in graph.order() if y.op in ("Sigmoid", "Tanh") and _follows_product(y.inputs[0])]
     written = sum(tensor.size for tensor in graph.order() if macs(tensor))
     few = sum(y.size for y in hidden) <= max(NEGLIGIBLE_SHARE * written, NEGLIGIBLE_SIZE)
-    unfuse(graph, [*(y for y in gates if _silu_of(y) is None and not _is_thin_map(y)), *(hidden if few else ())])
+    unfuse(graph, [y for y in gates if _silu_of(y) is None and not _is_thin_map(y)])
+    unfuse(graph, hidden if few else [])
 
 
 def coarse_activations(graph: Graph) -> list[Tensor]:
@@ -38,6 +39,7 @@ def input_of(activation: Tensor) -> Tensor:
 
 
 def unfuse(graph: Graph, activations: Iterable[Tensor]) -> None:
+    """activation(product) -> activation(Clip(product))."""
     for y in activations:
         x = input_of(y)
         if x.op != "Clip":
@@ -47,8 +49,8 @@ def unfuse(graph: Graph, activations: Iterable[Tensor]) -> None:
             graph.rewrites["unfuse_activation"] += 1
 
 
-def write_out(graph: Graph, gelus: Iterable[Tensor]) -> None:
-    """Even alone the HTP's Gelu is off by 0.0007 around -3. The finer form takes eleven ops."""
+def decompose_gelus(graph: Graph, gelus: Iterable[Tensor]) -> None:
+    """Gelu(x) -> FineGelu(x), which takes eleven ops. Even unfused, the HTP's Gelu is off by 0.0007 around -3."""
     for y in gelus:
         with graph.at(y.origin):
             graph.replace(y, y.inputs[0].apply("FineGelu"))
@@ -70,4 +72,4 @@ def _silu_of(gate: Tensor) -> Tensor | None:
 def _follows_product(x: Tensor, reach: int = 6) -> bool:
     if macs(x):
         return True
-    return reach > 0 and x.op in _SEEN_THROUGH and any(_follows_product(each, reach - 1) for each in x.inputs)
+    return reach > 0 and x.is_a(*_FUSES_THROUGH) and any(_follows_product(each, reach - 1) for each in x.inputs)

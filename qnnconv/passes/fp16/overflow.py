@@ -1,4 +1,4 @@
-"""The check that every conversion gets: whether values leave fp16's range, and whether that can be cured."""
+"""The overflow check: whether values overflow or underflow fp16, and which rescaling prevents that."""
 
 import contextlib
 import math
@@ -8,26 +8,34 @@ from typing import NamedTuple
 import numpy as np
 
 from qnnconv.errors import Obstacle, QnnconvError, UnsupportedModel
-from qnnconv.graph import Array, Graph, Tensor
+from qnnconv.graph import Array, Graph, Tensor, Trait
+from qnnconv.graph.cost import macs
 from qnnconv.graph.interpret import output_values
+from qnnconv.graph.ranges import WEIGHT_BLOCK, Bounds
 from qnnconv.graph.rewrite import obstacle_at
-from qnnconv.graph.types import FP16_MAX
+from qnnconv.graph.types import BOOL, FP16_MAX
 from qnnconv.passes.canonicalize.extremes import MAX_DIVISOR
-from qnnconv.passes.canonicalize.mask_cases import COMPARISONS, RESHUFFLES
-from qnnconv.passes.fp16.bounds import is_quantized, peak, stays_within_fp16, worth_bounding
-from qnnconv.passes.fp16.rescaling import MAX_HELD, PRODUCTS, UNDERFLOW_LIMIT, exponent_for, rescale
+from qnnconv.passes.canonicalize.masks import tests_for_infinity
+from qnnconv.passes.fp16.rescaling import MAX_SCALED, UNDERFLOW_LIMIT, exponent_for, rescale
 from qnnconv.samples.made_up import STYLES, made_up_inputs
 from qnnconv.samples.samples import Samples
 from qnnconv.samples.snr import snr_db
 
-CLOSE_CALL = 2.0**15  # other inputs than those tried may well overflow
+CLOSE_CALL = 2.0**15  # half of fp16's range; other inputs than those tried may well overflow
 STANDS_FOR_INFINITY = 2.0**27  # a constant such as -1e9, which is only there to lose every comparison
-UNHARMED_DB = 40.0
-_MODEST_EXPONENT = 10
+UNHARMED_DB = 40.0  # an error of 1%
+_MODEST_EXPONENT = 10  # a value of 1/16 that is divided by 2**10 is still a normal fp16 number
 _FINEST_STEP = 2.0**-24  # of fp16
+_MACS_PER_WEIGHT = 100  # with fewer, running the model costs little more than reading its weights
+# For these ops upper bounds can stand in for a run. Others, such as Div and Exp, also fail on values that are in range.
+_BOUNDED = (
+    Trait.SELECTS, Trait.AVERAGES, Trait.PRODUCT, Trait.NORM, Trait.CAST, "Input", "Constant", "Add", "Sub", "Mul",
+    "Neg", "Abs", "Sign", "Gelu", "HardSwish", "Softmax", "Sigmoid", "Tanh", "Erf", "Sin", "Cos", "Atan",
+    "DequantizeLinear",
+)  # fmt: skip
 
 
-class Findings(NamedTuple):
+class Scaling(NamedTuple):
     """What `rescale` needs. Its tensors are those of the graph that was checked."""
 
     peaks: Mapping[Tensor, float]
@@ -45,10 +53,10 @@ class _Run(NamedTuple):
 def prevent_overflow(graph: Graph, samples: Samples) -> list[Array]:
     """Rescale the tensors that leave fp16's range. Returns the exact outputs, if the graph had to be run.
 
-    Raises UnsupportedModel if values leave fp16 in a way that shows in the outputs and that no rescaling cures.
+    Raises UnsupportedModel if values leave fp16 in a way that shows in the outputs and that no rescaling prevents.
     """
     feeds = samples.example(graph)
-    if worth_bounding(graph) and stays_within_fp16(graph, feeds):
+    if _is_worth_bounding(graph) and stays_within_fp16(graph, feeds):
         return []
     try:
         run = _measure(graph, feeds)
@@ -57,39 +65,74 @@ def prevent_overflow(graph: Graph, samples: Samples) -> list[Array]:
             raise QnnconvError(f"the model cannot run on the inputs given: {error}") from None
         graph.notes.append("no inputs could be made up to check for fp16 overflow. Give real ones with --inputs")
         return []
-    findings = _find_scaling(graph, run, samples)
-    if findings.exponents or findings.wide_outputs:
-        rescale(graph, *findings)
-        graph.notes.append(f"{len(findings.exponents)} tensors are scaled by powers of two to stay within fp16")
-    if findings.wide_outputs:
+    scaling = _find_scaling(graph, run, samples)
+    if scaling.exponents or scaling.wide_outputs:
+        rescale(graph, *scaling)
+        graph.notes.append(f"{len(scaling.exponents)} tensors are scaled by powers of two to stay within fp16")
+    if scaling.wide_outputs:
         graph.notes.append("outputs that go beyond 65504 are rounded to whole numbers")
     return run.outputs
 
 
-def _find_scaling(graph: Graph, run: _Run, samples: Samples) -> Findings:
-    if (findings := _scaling_for(graph, run)) is not None:
+def _is_worth_bounding(graph: Graph) -> bool:
+    order = graph.order()
+    weights = sum(x.size for x in order if x.is_constant and x.encoding is None)
+    return weights < WEIGHT_BLOCK or sum(map(macs, order)) > _MACS_PER_WEIGHT * weights
+
+
+def stays_within_fp16(graph: Graph, feeds: Mapping[str, Array]) -> bool:
+    """Whether range analysis proves that nothing overflows, for any inputs that are no larger than these.
+
+    Bounds grow fast from layer to layer, so it succeeds where norms keep resetting them, and otherwise gives up early.
+    """
+    peaks = {x: peak(feeds[str(x.name)]) for x in graph.inputs}
+    bounds = Bounds(given={x: (-size, size) for x, size in peaks.items()}, by_channel=True)
+    floats = [y for y in graph.order() if y.is_float and not (y.inputs and is_quantized(y))]
+    return all(map(_is_bounded, floats)) and all(bounds.magnitude(y) <= FP16_MAX for y in floats)
+
+
+def _is_bounded(y: Tensor) -> bool:
+    source = y.inputs[0].before(Trait.RESHUFFLE, "CastIn") if y.op == "Cast" else y
+    is_computed_integer = not (source.is_float or source.dtype == BOOL or source.op == "Input")
+    return y.is_a(*_BOUNDED) and not is_computed_integer
+
+
+def peak(value: Array) -> float:
+    """The largest magnitude. NaNs do not count."""
+    return max(float(np.fmax.reduce(value, None)), -float(np.fmin.reduce(value, None)), 0) if value.size else 0
+
+
+def is_quantized(x: Tensor) -> bool:
+    """Whether it is stored as codes, or only exists inside an op that gives codes."""
+    only_quantized = bool(x.readers) and all(y.op == "FakeQuantize" for y in x.readers)
+    return x.op == "FakeQuantize" or x.encoding is not None or only_quantized
+
+
+def _find_scaling(graph: Graph, run: _Run, samples: Samples) -> Scaling:
+    if (scaling := _scaling_for(graph, run)) is not None:
         if any(np.isinf(value).any() for value in run.outputs if value.dtype.kind == "f"):
             graph.notes.append("the HTP has no infinity, so outputs hold a number of magnitude 65504 or more for it")
-        return findings
-    # Made-up inputs may be far from the real ones, so they only condemn a model if those of every size do.
-    for style in () if samples.has_inputs else STYLES[1:]:
+        return scaling
+    # Made-up inputs may be far from the real ones, so a model is only refused if it fails on those of every size.
+    other_styles = () if samples.has_inputs else STYLES[1:]
+    for style in other_styles:
         others = made_up_inputs(graph, style)
         if all(np.array_equal(run.feeds[name], others[name]) for name in others):
             break
         with contextlib.suppress(IndexError):
-            if (findings := _scaling_for(graph, _measure(graph, others))) is not None:
+            if (scaling := _scaling_for(graph, _measure(graph, others))) is not None:
                 doubt = _obstacle(graph, run)._replace(cure="Check real inputs with --inputs")
                 graph.notes.append(f"on some made-up inputs, {doubt}")
-                return findings
-    findings = Findings(run.peaks, _exponents(run, raising=False), wide_outputs=True)
-    if all(map(_can_be_whole, run.outputs)) and _works(graph, run, findings):
-        return findings
+                return scaling
+    scaling = Scaling(run.peaks, _exponents(run, raising=False), wide_outputs=True)
+    if all(map(_can_be_whole, run.outputs)) and _works(graph, run, scaling):
+        return scaling
     raise UnsupportedModel([_obstacle(graph, run)])
 
 
-def _scaling_for(graph: Graph, run: _Run) -> Findings | None:
+def _scaling_for(graph: Graph, run: _Run) -> Scaling | None:
     """What makes this run come out right, which may be nothing. None if there is no such thing."""
-    nothing = Findings(run.peaks, {})
+    nothing = Scaling(run.peaks, {})
     close = any(
         (size > CLOSE_CALL and not x.is_constant) or (x.op == "Div" and run.peaks.get(x.inputs[1], 0) > MAX_DIVISOR)
         for x, size in run.peaks.items()
@@ -97,24 +140,19 @@ def _scaling_for(graph: Graph, run: _Run) -> Findings | None:
     if not (run.beyond or close):
         return nothing
     if any(x.is_constant and FP16_MAX < size < math.inf and _may_be_output(x) for x, size in run.beyond.items()):
-        return None  # whether or not these inputs chose it
-    lowered, both = (Findings(run.peaks, _exponents(run, raising)) for raising in (False, True))
+        return None  # a constant beyond fp16 can reach an output, even if these inputs do not select it
+    lowered, both = (Scaling(run.peaks, _exponents(run, raising)) for raising in (False, True))
     # Raising a tensor, or lowering it far, could itself harm other inputs, so doing nothing is tried first.
     modest = close and max(lowered.exponents.values(), default=0) <= _MODEST_EXPONENT
-    plans = [lowered, nothing, both] if modest else [nothing, lowered, both]
-    working = (plan for at, plan in enumerate(plans) if plan not in plans[:at] and _works(graph, run, plan))
-    return next(working, None if run.beyond else nothing)
+    choices = [lowered, nothing, both] if modest else [nothing, lowered, both]
+    for at, scaling in enumerate(choices):
+        if scaling not in choices[:at] and _works(graph, run, scaling):
+            return scaling
+    return None if run.beyond else nothing
 
 
 def _exponents(run: _Run, raising: bool) -> dict[Tensor, int]:
     return {x: e for x, size in run.peaks.items() if (e := exponent_for(size)) > 0 or (e < 0 and raising)}
-
-
-def _works(graph: Graph, run: _Run, plan: Findings) -> bool:
-    trial, twins = graph.copy()
-    peaks, exponents = {twins[x]: size for x, size in plan.peaks.items()}, plan.exponents.items()
-    rescale(trial, peaks, {twins[x]: exponent for x, exponent in exponents}, plan.wide_outputs)
-    return _is_unharmed(trial, run.feeds, run.outputs)
 
 
 def _measure(graph: Graph, feeds: Mapping[str, Array]) -> _Run:
@@ -123,7 +161,7 @@ def _measure(graph: Graph, feeds: Mapping[str, Array]) -> _Run:
     def watch(x: Tensor, value: Array) -> Array:
         if x in run.peaks or not _is_fp16(x):
             return value
-        copied = x.op in ("Reshape", "Transpose", "Tile") and x.inputs[0] in run.peaks and x.inputs[0] not in infinite
+        copied = x.is_a(Trait.VIEW, "Tile") and x.inputs[0] in run.peaks and x.inputs[0] not in infinite
         size = run.peaks[x] = run.peaks[x.inputs[0]] if copied else peak(value)
         if size > FP16_MAX or (0 < size < UNDERFLOW_LIMIT and not _is_epsilon(x)):
             run.beyond[x] = size
@@ -135,21 +173,24 @@ def _measure(graph: Graph, feeds: Mapping[str, Array]) -> _Run:
     return run._replace(outputs=output_values(graph, feeds, watch))
 
 
-def _is_unharmed(graph: Graph, feeds: Mapping[str, Array], expected: list[Array]) -> bool:
-    """Runs with fp16's range, and with its rounding only where values are large, as that is where it bites."""
+def _works(graph: Graph, run: _Run, scaling: Scaling) -> bool:
+    """Runs a rescaled copy with fp16's range, and with its rounding only at the ends of it, where that does harm."""
+    trial, clones = graph.copy()
+    peaks = {clones[x]: size for x, size in scaling.peaks.items()}
+    rescale(trial, peaks, {clones[x]: exponent for x, exponent in scaling.exponents.items()}, scaling.wide_outputs)
 
     def watch(x: Tensor, value: Array) -> Array:
         if not _is_fp16(x):
             return value
-        if (size := peak(value)) > MAX_HELD / 4:
+        if (size := peak(value)) > MAX_SCALED / 4:
             return value.clip(-FP16_MAX, FP16_MAX).astype(np.float16).astype(value.dtype)
         return np.rint(value / _FINEST_STEP) * _FINEST_STEP if size < UNDERFLOW_LIMIT * 4 else value
 
     try:
-        found = output_values(graph, feeds, watch)
+        found = output_values(trial, run.feeds, watch)
     except IndexError:
         return False
-    return all(map(_agrees, expected, found))
+    return all(map(_agrees, run.outputs, found))
 
 
 def _can_be_whole(output: Array) -> bool:
@@ -166,51 +207,50 @@ def _agrees(want: Array, got: Array) -> bool:
 
 
 def _is_fp16(x: Tensor) -> bool:
-    """Floats that only pass between whole numbers and the graph's edge are lowered without loss."""
+    """Floats that only pass between whole numbers and the graph's inputs or outputs never become fp16."""
     if not x.is_float or x.name is not None or is_quantized(x):
         return False
-    source = x
-    while source.op in RESHUFFLES:
-        source = source.inputs[0]
+    source = x.before(Trait.RESHUFFLE)
     if source.op == "Cast" and not source.inputs[0].is_float:
-        return not _only_read_by(x, ("CastOut", "Cast", *COMPARISONS))
-    return not (source.op == "CastIn" and _only_read_by(x, ("Cast", "FakeQuantize", "QuantizeLinear")))
+        return not _only_read_by(x, "CastOut", "Cast", Trait.COMPARISON)
+    return not (source.op == "CastIn" and _only_read_by(x, "Cast", "FakeQuantize", "QuantizeLinear"))
 
 
-def _only_read_by(x: Tensor, ops: tuple[str, ...]) -> bool:
-    return all(y.op in ops or (y.op in RESHUFFLES and _only_read_by(y, ops)) for y in x.readers)
+def _only_read_by(x: Tensor, *ops: str | Trait) -> bool:
+    return all(y.is_a(*ops) or (y.is_a(Trait.RESHUFFLE) and _only_read_by(y, *ops)) for y in x.readers)
 
 
 def _may_be_output(x: Tensor, depth: int = 8) -> bool:
-    kinds = (*RESHUFFLES, "Select", "Concat", "Gather") if depth else ()
-    copies = [y for y in x.readers if y.op in kinds and not (x.is_constant and _finds_infinities(y.inputs[0]))]
+    kinds = (Trait.RESHUFFLE, "Select", "Concat", "Gather") if depth else ()
+    copies = [y for y in x.readers if y.is_a(*kinds) and not (x.is_constant and _finds_infinities(y.inputs[0]))]
     return any(y.op == "CastOut" for y in x.readers) or any(_may_be_output(y, depth - 1) for y in copies)
 
 
 def _finds_infinities(x: Tensor, depth: int = 6) -> bool:
-    """As nan_to_num does, to replace them by the largest float."""
-    if x.op == "Equal" and math.isinf(x.inputs[1].scalar or 0):
+    """Whether it is nan_to_num's test for the infinities that it replaces by the largest float."""
+    if tests_for_infinity(x):
         return True
     return x.op in ("And", "Or", "Cast") and depth > 0 and any(_finds_infinities(each, depth - 1) for each in x.inputs)
 
 
 def _is_epsilon(x: Tensor) -> bool:
-    """A constant that is no factor. If it is faint, so is what it adds."""
-    factor = any(y.op in PRODUCTS | {"Div"} and x in y.inputs[:2] for y in x.readers)
+    """Whether it is a constant that is no factor. If such a one underflows, only a negligible term is lost."""
+    factor = any(y.is_a(Trait.PRODUCT, "Mul", "Div") and x in y.inputs[:2] for y in x.readers)
     return x.is_constant and not factor
 
 
 def _obstacle(graph: Graph, run: _Run) -> Obstacle:
     large = [x for x, size in run.beyond.items() if size > FP16_MAX]
-    x = ([x for x in large if run.peaks[x] > FP16_MAX] or large or list(run.beyond))[0]  # masks come last
-    size, named = run.beyond[x], x if x.inputs else next(iter(x.readers))
+    computed = [x for x in large if run.peaks[x] > FP16_MAX]  # rather than those that only hold a mask
+    x = (computed or large or list(run.beyond))[0]
     names = [name for name, tensor in graph.named.items() if tensor is x or tensor.successor is x]
-    subject = ("its constant" if x.is_constant else "its result") + "".join(f" {name!r}" for name in names[:1])
-    if not large:
-        reason = f"{subject} is at most {size:.3g}, too small for fp16, and rescaling does not cure that"
+    subject = ("its constant" if x.is_constant else "its result") + (f" {names[0]!r}" if names else "")
+    if large:
+        fault = f"reaches {run.beyond[x]:.3g}, which overflows fp16 (at most 65504)"
     else:
-        reason = f"{subject} reaches {size:.3g}, which overflows fp16 (at most 65504), and rescaling does not cure that"
-    change = (
-        "If it marks masked places, use -inf or -1e4 in the model" if x.is_constant and large else "Change the model"
-    )
-    return obstacle_at(named, reason, f"{change}, or keep this part on the CPU with --cpu-nodes")
+        fault = f"is at most {run.beyond[x]:.3g}, too small for fp16"
+    may_be_mask = x.is_constant and large
+    change = "If it marks masked places, use -inf or -1e4 in the model" if may_be_mask else "Change the model"
+    cure = f"{change}, or keep this part on the CPU with --cpu-nodes"
+    blamed = x if x.inputs else next(iter(x.readers))
+    return obstacle_at(blamed, f"{subject} {fault}, and rescaling does not cure that", cure)

@@ -1,28 +1,20 @@
-"""Holding tensors divided by powers of two, which brings them within fp16 and changes no digit."""
+"""Rescaling: storing tensors divided by powers of two, which brings them within fp16 and changes no digit."""
 
 import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from qnnconv.graph import Graph, Tensor
+from qnnconv.graph import Graph, Tensor, Trait
 from qnnconv.graph import functions as fn
-from qnnconv.graph.ops import OPS, Kind
 from qnnconv.graph.types import FLOAT32, FP16_MAX, INT32
-from qnnconv.passes.canonicalize.mask_cases import COMPARISONS
 
-MAX_HELD = 2.0**13  # leaves room for inputs that go 8 times as far, and is a divisor that the HTP takes
-LOWEST_HELD = 2.0**-6  # for a tensor that is raised
+MAX_SCALED = 2.0**13  # leaves room for inputs that go 8 times as far, and is a divisor that the HTP takes
+MIN_SCALED = 2.0**-6  # for the peak of a tensor that is raised; values 256 times smaller are still normal
 UNDERFLOW_LIMIT = 2.0**-16  # a tensor that stays below this has under 8 bits left
 MAX_OUTPUT = 2.0**27  # goes through int32, with the same room
 _MAX_STEP = 14  # for a factor to be an fp16 number
 
-# f(x * s) = f(x) * s for s > 0
-_PROPORTIONAL = {
-    "Add", "Sub", "Max", "Min", "Select", "Neg", "Abs", "Relu", "Clip", "CumSum", "PoolMax2d", "PoolAvg2d",
-    "ResizeBilinear", "ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin",
-}  # fmt: skip
-_INDIFFERENT = {*COMPARISONS, "Sign", "ArgMax", "ArgMin", "TopK"}  # f(x * s) = f(x)
-PRODUCTS = {"Mul", "MatMul", "Conv2d", "Conv3d", "TransposeConv2d"}
+# From these magnitudes of x on, an activation is as good as constant, or as good as Relu.
 _FLAT_BEYOND = {"Sigmoid": 32, "Tanh": 32, "Erf": 32}
 _RELU_BEYOND = {"Gelu": 16, "HardSwish": 16, "Elu": 16}
 _SCALED_PARAMS = ("min_value", "max_value", "pad_constant_value")
@@ -44,29 +36,29 @@ class Scaled(NamedTuple):
 
     def clipped(self, limit: float) -> Tensor:
         """The true values, as far as they are within ±limit."""
-        edge = limit * 2.0**-self.exponent
-        return self._replace(tensor=fn.clip(self.tensor, -edge, edge)).at(0) if self.exponent > 0 else self.at(0)
+        bound = limit * 2.0**-self.exponent
+        return self._replace(tensor=fn.clip(self.tensor, -bound, bound)).at(0) if self.exponent > 0 else self.at(0)
 
 
 def exponent_for(peak: float) -> int:
     """An even one, so that roots can halve it."""
-    if peak > MAX_HELD:
-        return 2 * math.ceil(math.log2(peak / MAX_HELD) / 2)
-    return 2 * math.floor(math.log2(peak / LOWEST_HELD) / 2) if 0 < peak < UNDERFLOW_LIMIT else 0
+    if peak > MAX_SCALED:
+        return 2 * math.ceil(math.log2(peak / MAX_SCALED) / 2)
+    return 2 * math.floor(math.log2(peak / MIN_SCALED) / 2) if 0 < peak < UNDERFLOW_LIMIT else 0
 
 
 def rescale(
     graph: Graph, peaks: Mapping[Tensor, float], exponents: Mapping[Tensor, int], wide_outputs: bool = False
 ) -> None:
-    """Every tensor keeps its values. One with an exponent becomes `held * 2**exponent`, and its readers take `held`
-    where their op allows, which mostly leaves the multiplication with no reader."""
-    held: dict[Tensor, Scaled] = {}
+    """Every tensor keeps its values. One with an exponent becomes `small * 2**exponent`, and its readers take
+    `small` where their op allows, which mostly leaves the multiplication with no reader."""
+    scaled: dict[Tensor, Scaled] = {}
     for y in graph.order():
         exponent, peak = exponents.get(y, 0), peaks.get(y, 1.0)
         with graph.at(y.origin):
-            operands = [held.get(x) or Scaled(x) for x in y.inputs]
+            operands = [scaled.get(x) or Scaled(x) for x in y.inputs]
             if y.is_constant:
-                held[y] = Scaled(Scaled(y).at(exponent), exponent, peak)
+                scaled[y] = Scaled(Scaled(y).at(exponent), exponent, peak)
             elif y.op == "CastOut":
                 if wide_outputs and y.dtype == FLOAT32 and FP16_MAX < operands[0].peak <= MAX_OUTPUT:
                     graph.replace(y.inputs[0], _whole_numbers(operands[0]).cast(FLOAT32), [y])
@@ -74,28 +66,30 @@ def rescale(
                 readers = list(y.readers)
                 made = _rebuilt(y, operands, exponent) if exponent or any(x.exponent for x in operands) else None
                 if made is None or made.tensor is y:
-                    held[y] = Scaled(y, 0, peak)
+                    scaled[y] = Scaled(y, 0, peak)
                     continue
                 kept = Scaled(made.at(exponent), exponent, peak) if y.is_float else made
                 if (true := kept.at(0)) is not y:
                     graph.replace(y, true, readers)
-                held[true] = kept
+                scaled[true] = kept
     graph.prune()
     graph.rewrites["rescale"] += len(exponents) or 1
 
 
 def _rebuilt(y: Tensor, operands: list[Scaled], wanted: int) -> Scaled | None:
-    """`y` from its operands as they are held. None if its op needs their true values and gives its own."""
+    """`y` from its operands as they are stored. None if its op needs their true values and gives its own."""
     x = operands[0] if operands else Scaled(y)
-    if y.op in _INDIFFERENT or (y.is_float and (y.op in _PROPORTIONAL or (x.tensor is not y and _moves(y)))):
+    ignores_scale = y.is_a(Trait.COMPARISON, Trait.SEARCH, "Sign")
+    overwrites = y.op == "ScatterRows" and not y.params["reduction"]
+    if ignores_scale or (y.is_float and (y.is_a(Trait.HOMOGENEOUS) or overwrites)):
         floats = [each for each in operands if each.tensor.is_float]
         needs = [each.exponent for each in floats if each.exponent > 0 or not each.tensor.is_constant]
-        common = max(needs if y.op in _INDIFFERENT else [wanted, *needs], default=0)
+        common = max(needs if ignores_scale else [wanted, *needs], default=0)
         params = {key: y.params[key] * 2.0**-common for key in _SCALED_PARAMS if key in y.params}
         made = y.with_inputs(*(each.at(common) if each.tensor.is_float else each.tensor for each in operands), **params)
-        return Scaled(made, 0 if y.op in _INDIFFERENT else common)
+        return Scaled(made, 0 if ignores_scale else common)
     match y.op:
-        case op if op in PRODUCTS:
+        case _ if y.is_a(Trait.PRODUCT, "Mul"):
             a, b = _shares(x, operands[1], wanted)
             return Scaled(y.with_inputs(x.at(a), operands[1].at(b), *(bias.at(a + b) for bias in operands[2:])), a + b)
         case "Div":
@@ -103,7 +97,7 @@ def _rebuilt(y: Tensor, operands: list[Scaled], wanted: int) -> Scaled | None:
             return Scaled(x.at(exponent + operands[1].exponent) / operands[1].tensor, exponent)
         case "Prelu":
             return Scaled(y.with_inputs(x.tensor, operands[1].at(0)), x.exponent)
-        case "LayerNorm" | "RmsNorm" | "GroupNorm":
+        case _ if y.is_a(Trait.NORM):
             epsilon = y.params["epsilon"] * 4.0**-x.exponent
             return Scaled(y.with_inputs(x.tensor, *(each.at(wanted) for each in operands[1:]), epsilon=epsilon), wanted)
         case "Sqrt" | "Rsqrt":
@@ -114,11 +108,13 @@ def _rebuilt(y: Tensor, operands: list[Scaled], wanted: int) -> Scaled | None:
         case "Log":
             return Scaled(y.with_inputs(x.tensor) + x.exponent * math.log(2))
         case "Exp":
-            return Scaled(y.with_inputs(x.clipped(128) - wanted * math.log(2) if wanted else x.clipped(128)), wanted)
+            clipped = x.clipped(128)  # beyond it float32 gives 0 or infinity too
+            return Scaled(y.with_inputs(clipped - wanted * math.log(2) if wanted else clipped), wanted)
         case op if op in _FLAT_BEYOND:
             return Scaled(y.with_inputs(x.clipped(_FLAT_BEYOND[op])))
         case op if op in _RELU_BEYOND and x.exponent > 0:
-            curve, corner = Scaled(y.with_inputs(x.clipped(_RELU_BEYOND[op]))), _RELU_BEYOND[op] * 2.0**-x.exponent
+            curve = Scaled(y.with_inputs(x.clipped(_RELU_BEYOND[op])))
+            corner = _RELU_BEYOND[op] * 2.0**-x.exponent
             return Scaled(curve.at(x.exponent) + (x.tensor + -corner).apply("Relu"), x.exponent)
         case "Cast" if y.is_float and x.tensor.dtype.kind in "iu" and wanted > 0:
             whole = x.tensor.cast(INT32) / 2**wanted
@@ -136,10 +132,6 @@ def _whole_numbers(x: Scaled) -> Tensor:
     upper = x.tensor.apply("Round")
     lower = x._replace(tensor=x.tensor - upper).at(0).apply("Round")
     return upper.cast(INT32) * 2**x.exponent + lower.cast(INT32)
-
-
-def _moves(y: Tensor) -> bool:
-    return OPS[y.op].kind is Kind.MOVEMENT or (y.op == "ScatterRows" and not y.params["reduction"])
 
 
 def _shares(a: Scaled, b: Scaled, total: int) -> tuple[int, int]:

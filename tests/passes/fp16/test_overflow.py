@@ -5,8 +5,7 @@ from support import as_arrays, assert_close, cpu_values, make_model, normal, rew
 import qnnconv
 from qnnconv.graph.interpret import interpret
 from qnnconv.passes.canonicalize import canonicalize
-from qnnconv.passes.fp16.bounds import stays_within_fp16
-from qnnconv.passes.fp16.overflow import prevent_overflow
+from qnnconv.passes.fp16.overflow import prevent_overflow, stays_within_fp16
 from qnnconv.passes.fp16.rescaling import rescale
 from qnnconv.samples.samples import Samples
 from qnnconv.samples.snr import snr_db

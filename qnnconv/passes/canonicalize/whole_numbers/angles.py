@@ -1,13 +1,12 @@
-"""Sin and Cos of a position times a frequency. In fp16 an angle of 1000 is a quarter of a radian off."""
+"""Exact range reduction for Sin and Cos of position * frequency. In fp16 an angle of 1000 can be 0.25 off."""
 
 import math
-from collections.abc import Iterable
 
 import numpy as np
 
-from qnnconv.graph import Array, Tensor
+from qnnconv.graph import Array, Tensor, Trait
 from qnnconv.graph import functions as fn
-from qnnconv.graph.analysis import Derived
+from qnnconv.graph.analysis import propagate
 from qnnconv.graph.ranges import Bounds
 from qnnconv.graph.rewrite import Rules
 from qnnconv.graph.types import INT32
@@ -17,35 +16,41 @@ from qnnconv.passes.canonicalize.whole_numbers.whole import Integers, is_wide_fl
 ACCURATE_ANGLE = 8  # fp16 holds a smaller one to 0.002
 MAX_TIME_STEPS = 64  # a float input this small is taken for time steps, and a larger one for a signal
 TURN = 2**21  # int32 holds the sum of three digits' angles in these units
-MAX_FACTORS = 8
+MAX_FACTORS = 8  # constant ones that are gathered into one frequency
 BASE = 255  # not a power of two, by which the HTP would divide with a shift
-_MOVES = ("Reshape", "Transpose", "Slice", "Tile", "Concat")
 
 
-class Reduced(Derived[Tensor | None]):
-    """An angle less its whole turns, where those can be taken off exactly."""
+def rules(integers: Integers, bounds: Bounds) -> Rules:
+    found = Rules()
+    reduced: dict[Tensor, Tensor | None] = {}  # each angle less its whole turns, if those can be taken off exactly
 
-    def __init__(self, integers: Integers, bounds: Bounds) -> None:
-        super().__init__()
-        self.integers, self.bounds = integers, bounds
+    @found("Sin", "Cos")
+    def take_off_whole_turns(y: Tensor) -> Tensor | None:
+        """Sin(position * frequency) -> Sin(position * frequency mod 2π), with the remainder computed in int32."""
+        angle = propagate(y.inputs[0], reduced, reduce, _parts)
+        return None if angle is None else y.with_inputs(angle)
 
-    def sources(self, tensor: Tensor) -> Iterable[Tensor]:
-        return (x for x in tensor.inputs if x.is_float and tensor.op in (*_MOVES, "Add", "Sub", "Cast"))
-
-    def derive(self, angle: Tensor) -> Tensor | None:
+    def reduce(angle: Tensor) -> Tensor | None:
         if not is_wide_float(angle):
             return None
-        if reduced := {x: found for x in self.sources(angle) if (found := self(x)) is not None}:
-            return angle.with_inputs(*(reduced.get(x, x) for x in angle.inputs))
+        if parts := {x: part for x in _parts(angle) if (part := reduced[x]) is not None}:
+            return angle.with_inputs(*(parts.get(x, x) for x in angle.inputs))
         position, frequency = _as_product(angle)
-        if (whole := self.integers(position)) is not None:
-            if position.is_constant or self.bounds.magnitude(whole) * np.abs(frequency).max() <= ACCURATE_ANGLE:
+        if (whole := integers(position)) is not None:
+            if position.is_constant or bounds.magnitude(whole) * np.abs(frequency).max() <= ACCURATE_ANGLE:
                 return None
             return _within_a_turn(whole, frequency).cast(angle.dtype)
         if position.size <= MAX_TIME_STEPS and (whole := truncated_input(position)) is not None:
             fraction = fn.clip(position - whole.cast(position.dtype), -1, 1)
             return _within_a_turn(whole, frequency).cast(angle.dtype) + fraction * frequency
         return None
+
+    return found
+
+
+def _parts(angle: Tensor) -> list[Tensor]:
+    """The inputs from which whole turns can be taken off one by one."""
+    return [x for x in angle.inputs if x.is_float and angle.is_a(Trait.RESHUFFLE, "Concat", "Add", "Sub", "Cast")]
 
 
 def _as_product(angle: Tensor) -> tuple[Tensor, Array]:
@@ -75,14 +80,3 @@ def _within_a_turn(position: Tensor, frequency: Array) -> Tensor:
     total = total.apply("Rem", TURN)
     centred = total - total / (TURN // 2 + 1) * TURN
     return (centred / BASE).cast(np.float32) * (BASE * math.tau / TURN)
-
-
-def rules(integers: Integers, bounds: Bounds) -> Rules:
-    found, reduced = Rules(), Reduced(integers, bounds)
-
-    @found("Sin", "Cos")
-    def take_off_whole_turns(y: Tensor) -> Tensor | None:
-        angle = reduced(y.inputs[0])
-        return None if angle is None else y.with_inputs(angle)
-
-    return found

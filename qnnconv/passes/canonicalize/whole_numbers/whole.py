@@ -1,38 +1,42 @@
 """Float arithmetic on provably whole numbers, done in int32 where something exact depends on it."""
 
-from collections.abc import Iterable
-
 import numpy as np
 
-from qnnconv.graph import Array, Tensor
-from qnnconv.graph.analysis import Derived
+from qnnconv.graph import Array, Tensor, Trait
+from qnnconv.graph.analysis import propagate
 from qnnconv.graph.integers import EXACT_IN_FLOAT32, EXACT_IN_FP16, floor_divide
-from qnnconv.graph.ops.elementwise import COMPARISONS
+from qnnconv.graph.ops import ops_with
 from qnnconv.graph.ranges import Bounds
 from qnnconv.graph.rewrite import Rules
 from qnnconv.graph.types import BOOL, INT32
 
 _MAX_CONSTANT = 2**20  # elements; a larger one is a weight, and is not read
 
-_KEEP_WHOLE = {
-    *("Add", "Sub", "Mul", "Rem", "Neg", "Abs", "Sign", "Max", "Min", "Relu", "Clip", "Select"),
-    *("Floor", "Ceil", "Round", "ReduceSum", "ReduceMax", "ReduceMin", "CumSum", "ScatterRows"),
-    *("Reshape", "Transpose", "Slice", "Concat", "Tile", "Pad", "Gather", "GatherElements"),
-}
+_DIVISIONS = {"Cast": lambda a, b: a / b, "Floor": floor_divide, "Ceil": lambda a, b: -floor_divide(-a, b)}
+_KEEP_WHOLE = ops_with(
+    Trait.RESHUFFLE, Trait.INDEXED, "Concat", "Pad", "Add", "Sub", "Mul", "Rem", "Neg", "Abs", "Sign", "Max", "Min",
+    "Relu", "Clip", "Select", "Floor", "Ceil", "Round", "ReduceSum", "ReduceMax", "ReduceMin", "CumSum",
+)  # fmt: skip
 
 
 def is_wide_float(x: Tensor) -> bool:
     return x.dtype.kind == "f" and x.dtype.itemsize >= 4
 
 
-class Integers(Derived[Tensor | None]):
+class Integers:
     """For a float tensor whose values are provably whole, the same values computed in int32."""
 
-    def sources(self, tensor: Tensor) -> Iterable[Tensor]:
-        follows = is_wide_float(tensor) and (tensor.op in _KEEP_WHOLE or tensor.op == "Cast")
-        return (x for x in tensor.inputs if follows and x.is_float and not x.is_constant)
+    def __init__(self) -> None:
+        self._known: dict[Tensor, Tensor | None] = {}
 
-    def derive(self, tensor: Tensor) -> Tensor | None:
+    def __call__(self, tensor: Tensor) -> Tensor | None:
+        return propagate(tensor, self._known, self._derive, self._sources)
+
+    def _sources(self, tensor: Tensor) -> list[Tensor]:
+        follows = is_wide_float(tensor) and (tensor.op in _KEEP_WHOLE or tensor.op == "Cast")
+        return [x for x in tensor.inputs if follows and x.is_float and not x.is_constant]
+
+    def _derive(self, tensor: Tensor) -> Tensor | None:
         if not is_wide_float(tensor):
             return None
         if tensor.is_constant:
@@ -74,6 +78,7 @@ def rules(integers: Integers, bounds: Bounds) -> Rules:
 
     @found("Cast", "Floor", "Ceil")
     def round_in_integers(y: Tensor) -> Tensor | None:
+        """Floor(Cast(n)) -> Cast(n), and Floor(Cast(a) / Cast(b)) -> Cast(a // b). Likewise Ceil, and a Cast back."""
         x = y.inputs[0]
         if not x.is_float or (y.op == "Cast" and y.is_float):
             return None
@@ -81,28 +86,29 @@ def rules(integers: Integers, bounds: Bounds) -> Rules:
             return whole.cast(y.dtype)
         if y.dtype == BOOL or (quotient := integers.quotient(x)) is None:
             return None
-        a, b = quotient
-        result = a / b if y.op == "Cast" else floor_divide(a, b) if y.op == "Floor" else -floor_divide(-a, b)
+        result = _DIVISIONS[y.op](*quotient)
         return result.cast(y.dtype) if result.shape == y.shape else None
 
-    @found(*COMPARISONS)
+    @found(Trait.COMPARISON)
     def compare_in_integers(y: Tensor) -> Tensor | None:
+        """Cast(a) < Cast(b) -> a < b, for any comparison of integers that fp16 could round."""
         if not y.inputs[0].is_float:
             return None
         inputs = integers.of_inputs(y) or _doubled(y, integers)
         return y.with_inputs(*inputs) if inputs and beyond_fp16(*inputs) else None
 
-    @found("ArgMax", "ArgMin", "TopK")
+    @found(Trait.SEARCH)
     def order_in_integers(y: Tensor) -> Tensor | None:
+        """ArgMax(Cast(n)) -> ArgMax(n), for any search among integers that fp16 could round."""
         whole = integers(y.inputs[0])
         return y.with_inputs(whole) if whole is not None and beyond_fp16(whole) else None
 
     @found("Sub", "Add", "Rem")
     def cancel_in_integers(y: Tensor) -> Tensor | None:
-        """A small difference of large numbers, such as that of two positions."""
-        numbers = [abs(number) for x in y.inputs if (number := x.scalar) is not None]
-        small = min(numbers, default=0 if y.op == "Add" else EXACT_IN_FLOAT32) <= EXACT_IN_FP16
-        if not is_wide_float(y) or (small and y.op != "Rem"):
+        """Cast(a) - Cast(b) -> Cast(a - b). Large numbers, such as two positions, may have a small difference."""
+        scalars = [abs(x.scalar) for x in y.inputs if x.scalar is not None]
+        may_cancel = min(scalars) > EXACT_IN_FP16 if scalars else y.op == "Sub"
+        if not is_wide_float(y) or not (may_cancel or y.op == "Rem"):
             return None
         inputs = integers.of_inputs(y)
         if inputs is None or not (y.op == "Rem" or all(map(beyond_fp16, inputs))):
@@ -111,6 +117,7 @@ def rules(integers: Integers, bounds: Bounds) -> Rules:
 
     @found("CastOut")
     def give_exact_output(output: Tensor) -> None:
+        """f(Cast(n)) -> Cast(f(n)) at an output, since a Cast from int32 to a float32 output skips fp16."""
         x = output.inputs[0]
         whole = None if x.is_constant else integers(x)
         if whole is not None and beyond_fp16(whole) and (exact := whole.cast(x.dtype)) is not x:
@@ -120,7 +127,7 @@ def rules(integers: Integers, bounds: Bounds) -> Rules:
 
 
 def _doubled(comparison: Tensor, integers: Integers) -> list[Tensor] | None:
-    """Beside whole numbers any fraction compares as a half does, and twice that is whole."""
+    """Whole operands for comparing integers with fractions: n < 2.3 is n < 2.5, which is 2 * n < 5."""
     inputs = []
     for x in sorted(comparison.inputs, key=lambda each: each.is_constant):
         whole = integers(x.apply("Floor") + x.apply("Ceil") if x.is_constant else x)

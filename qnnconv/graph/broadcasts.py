@@ -1,16 +1,13 @@
-"""Keeping a tensor small while it only repeats along some axes."""
+"""Undoing broadcasts: keeping a tensor small while it only repeats along some axes."""
 
 import math
 
-from qnnconv.graph import Shape, Tensor
+from qnnconv.graph import Kind, Shape, Tensor, Trait
 from qnnconv.graph import functions as fn
-from qnnconv.graph.ops import OPS, Kind
-
-_DEEPEST = 8  # ops between a Tile and the tensor that is narrowed
 
 
-def narrowed(x: Tensor, depth: int = _DEEPEST) -> Tensor:
-    """A tensor that broadcasts to `x`, with length 1 on the axes along which `x` is known to repeat."""
+def narrowed(x: Tensor, depth: int = 8) -> Tensor:
+    """A tensor that broadcasts to `x`, with length 1 on the axes along which the last `depth` ops repeat it."""
     if x.is_constant:
         value = x.value
         for axis in range(x.rank):
@@ -19,11 +16,11 @@ def narrowed(x: Tensor, depth: int = _DEEPEST) -> Tensor:
         return x if value.shape == x.shape else x.graph.constant(value, x.dtype)
     if not depth:
         return x
-    if x.op in ("Tile", "Reshape", "Transpose", "Slice"):
+    if x.is_a(Trait.RESHUFFLE):
         return moved(x, narrowed(x.inputs[0], depth - 1))
     if x.op in ("ReduceMin", "ReduceMax"):
         return fn.reduce(x.op, narrowed(x.inputs[0], depth - 1), x.params["axes"])
-    if x.inputs and OPS[x.op].kind is Kind.ELEMENTWISE:
+    if x.is_a(Kind.ELEMENTWISE):
         return x.with_inputs(*(narrowed(each, depth - 1) for each in x.inputs))
     return x
 
