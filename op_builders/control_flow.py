@@ -17,10 +17,9 @@ from qnnconv.graph.ops.definition import resized
 
 def truth(condition: Tensor) -> bool | None:
     """What a scalar condition is, if that is known when converting."""
+    condition = condition.before("Reshape")
     if condition.is_constant:
         return bool(condition.value.item())
-    if condition.op == "Reshape":
-        return truth(condition.inputs[0])
     if condition.op in ("And", "Or") and condition.inputs[1].scalar == (condition.op == "Or"):
         return condition.op == "Or"
     return None
@@ -165,8 +164,7 @@ class LoopBuilder(Unrolling):
 
 def _has_constant_term(condition: Tensor) -> bool:
     """Whether it is like `error > tolerance and step < 10`, whose constant half will end the loop."""
-    while condition.op == "Reshape":
-        condition = condition.inputs[0]
+    condition = condition.before("Reshape")
     return condition.op == "And" and condition.inputs[1].is_constant
 
 

@@ -8,9 +8,8 @@ import numpy as np
 from qnnconv.frontend.builder import OpBuilder, register
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
+from qnnconv.graph.types import FP16_SMALLEST_NORMAL
 from qnnconv.passes.canonicalize.norms import NEGLIGIBLE_EPSILON, normalise_over
-
-SMALLEST_NORMAL = 2.0**-14  # of fp16
 
 
 def normalise_groups(x: Tensor, groups: int, gain: Tensor, bias: Tensor, epsilon: float) -> Tensor:
@@ -24,7 +23,7 @@ def normalise_groups(x: Tensor, groups: int, gain: Tensor, bias: Tensor, epsilon
 
 def scaled_to_peak(x: Tensor, axes: Iterable[int]) -> tuple[Tensor, Tensor]:
     """`x` within ±1, so that its powers neither overflow nor all vanish, and what it was divided by."""
-    peak = fn.reduce("ReduceMax", x.apply("Abs"), axes).apply("Max", SMALLEST_NORMAL)
+    peak = fn.reduce("ReduceMax", x.apply("Abs"), axes).apply("Max", FP16_SMALLEST_NORMAL)
     root = peak.apply("Sqrt")  # the HTP gives zero for a divisor above 16384
     return x / root / root, peak
 
@@ -106,7 +105,7 @@ class LpNormalizationBuilder(OpBuilder):
         if p == 2:
             return normalise_over("RmsNorm", x, [axis], NEGLIGIBLE_EPSILON) * x.shape[axis] ** -0.5
         scaled, _ = scaled_to_peak(x, [axis])
-        return scaled / fn.reduce("ReduceSum", scaled.apply("Abs"), [axis]).apply("Max", SMALLEST_NORMAL)
+        return scaled / fn.reduce("ReduceSum", scaled.apply("Abs"), [axis]).apply("Max", FP16_SMALLEST_NORMAL)
 
 
 @register("LRN")

@@ -100,8 +100,7 @@ def _qdq_of(x: Tensor) -> Tensor | None:
         if reader.op == "FakeQuantize":
             return reader
         x = reader
-    while x.is_a(Trait.VIEW, "Pad"):
-        x = x.inputs[0]
+    x = x.before(Trait.VIEW, "Pad")
     return next((y for y in (x, *x.readers) if y.op == "FakeQuantize"), None)
 
 

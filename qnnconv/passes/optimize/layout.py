@@ -55,9 +55,7 @@ def _ahead_of(y: Tensor, x: Tensor) -> Tensor:
 
 def _fills_tiles_badly(y: Tensor, x: Tensor) -> bool:
     """Whether `y` would move from long rows to an image of up to 4 channels, and not fold into a convolution there."""
-    source = x
-    while source.is_a(Trait.VIEW):
-        source = source.inputs[0]
+    source = x.before(Trait.VIEW)
     if source.rank != 4 or x.rank < 2 or 8 * source.shape[3] > TILE_DEPTH or x.shape[-1] < 8 * TILE_DEPTH:
         return False
     per_channel = y.is_a(Kind.ELEMENTWISE) and all(other.size <= source.shape[3] for other in y.inputs[1:])

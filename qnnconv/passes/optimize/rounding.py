@@ -4,11 +4,11 @@ import numpy as np
 
 from qnnconv.graph import Array, Tensor
 from qnnconv.graph.rewrite import Rules
+from qnnconv.graph.types import FP16_SMALLEST_NORMAL
 from qnnconv.passes.optimize.affine import has_weights
 
 MAX_WEIGHTS = 2**18  # in wider layers a bias is a small part of each sum
 DOMINANT = 0.5  # a bias is large from this share of its filter's norm
-SMALLEST_NORMAL = 2.0**-14
 # The fused HardSwish is x * (0.166626 * x + 0.50014). Stretching x by this much brings the first factor to a sixth.
 HARD_SWISH_STRETCH = 1.00048
 
@@ -47,7 +47,7 @@ def scale_filters_to_rounded_bias(conv: Tensor) -> Tensor | None:
         norms = np.sqrt(np.einsum("hwio,hwio->o", filters, filters))
         with np.errstate(all="ignore"):
             factors = exact.astype(np.float16) / exact
-        is_large = abs(exact) > np.maximum(DOMINANT * norms, SMALLEST_NORMAL)
+        is_large = abs(exact) > np.maximum(DOMINANT * norms, FP16_SMALLEST_NORMAL)
         return filters * np.where(is_large & (factors < 2), factors, 1)  # a bias that overflows gives infinity
 
     return conv.with_inputs(x, conv.graph.lazy_constant(w.shape, w.dtype, scaled), bias)

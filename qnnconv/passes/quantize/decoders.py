@@ -75,11 +75,7 @@ def _quantize_cache(graph: Graph, past: Tensor, new: Tensor, encoding: Encoding)
     for tensor in moved:
         moved += [reader for reader in tensor.readers if reader.op != "MatMul"]
     for joined in [x for x in moved if x.op == "Concat"]:
-        computed = joined.inputs[-1]
-        while computed.is_a(Trait.VIEW):
-            computed = computed.inputs[0]
-        for tensor in (computed, joined):
-            readers = list(tensor.readers)
-            graph.replace(tensor, tensor.apply("FakeQuantize", encoding=encoding), readers)
+        graph.insert_after(joined.inputs[-1].before(Trait.VIEW), "FakeQuantize", encoding=encoding)
+        graph.insert_after(joined, "FakeQuantize", encoding=encoding)
     graph.replace(new.inputs[0], new.inputs[0].apply("FakeQuantize", encoding=encoding), [new])
     expose_output_codes(graph, new, encoding)
