@@ -7,6 +7,7 @@ import numpy as np
 from op_builders.fused import Maybe
 from op_builders.heads import additive_mask, after_past, attend, join_heads, per_batch, positions, split_heads
 from op_builders.rotary import rotate
+from qnnconv.errors import Refusal
 from qnnconv.frontend.builder import OpBuilder, register
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
@@ -42,7 +43,7 @@ class GroupQueryAttentionBuilder(OpBuilder):
         query_at = start + positions(q, tokens, 2)
         if do_rotary:
             if cos is None or sin is None:
-                raise ValueError("do_rotary needs cos_cache and sin_cache")
+                raise Refusal("the node is not valid: do_rotary needs cos_cache and sin_cache")
             at = query_at.reshape((-1, tokens)) if position_ids is None else position_ids
             at = at if counts is None else at.apply("Min", cos.shape[0] - 1)  # padding may run past the tables
             q, k = (rotate(x, cos, sin, at, rotary_interleaved) if x.size else x for x in (q, k))

@@ -18,12 +18,22 @@ class SdkError(QnnconvError):
     """Qualcomm's SDK is missing, refused a call, or crashed."""
 
 
+class BuilderCrash(QnnconvError):
+    """A bug in an op builder, ours or a plug-in's. The node is not at fault, so it is no obstacle."""
+
+
 class Refusal(QnnconvError):
     """Raised by a builder or a rewrite about the node at hand. The caller adds the node's name."""
 
     def __init__(self, reason: str, cure: str = "") -> None:
         super().__init__(reason)
         self.reason, self.cure = reason, cure
+
+
+def how_it_ended(status: int, advice: str = "") -> str:
+    """Words for a child process's exit status. Signal 9 is how Linux stops a process when memory runs out."""
+    hint = f" (the system may have run out of memory{advice})" if status == -9 else ""
+    return f"signal {-status}{hint}" if status < 0 else f"exit status {status}"
 
 
 class Origin(NamedTuple):

@@ -1,6 +1,6 @@
 """The original model on ONNX Runtime's CPU, whose values count as right."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,8 +8,8 @@ import numpy as np
 from qnnconv.errors import QnnconvError
 from qnnconv.frontend.proto import pb
 from qnnconv.frontend.reader import Model
-from qnnconv.frontend.topology import all_nodes, needed_nodes, reads, subgraphs
-from qnnconv.frontend.weights import external_place
+from qnnconv.frontend.topology import all_nodes, initializers, needed_nodes, reads
+from qnnconv.frontend.weights import external_place, inline_external_data
 from qnnconv.graph import Array
 
 _IR_VERSION = 10  # later ones only add types, and older runtimes refuse a file for the number alone
@@ -27,7 +27,7 @@ class CpuSession:
         except Exception as error:  # its errors share no base class
             from onnx.reference import ReferenceEvaluator
 
-            _inline(model, proto.graph.initializer)
+            inline_external_data(model, proto)
             try:
                 self._session = ReferenceEvaluator(proto)
             except Exception:
@@ -65,8 +65,7 @@ class CpuSession:
 def nodes_for(model: Model, outputs: Sequence[str]) -> "list[pb.NodeProto]":
     """The nodes that compute the outputs, in order."""
     graph = model.proto.graph
-    stored = [*graph.initializer, *(each.values for each in graph.sparse_initializer)]
-    return needed_nodes(graph.node, outputs, {each.name for each in stored} | {info.name for info in graph.input})
+    return needed_nodes(graph.node, outputs, {*initializers(graph), *(info.name for info in graph.input)})
 
 
 def _cut(model: Model, outputs: Sequence[str]) -> "pb.ModelProto":
@@ -83,20 +82,11 @@ def _cut(model: Model, outputs: Sequence[str]) -> "pb.ModelProto":
     )
     for node in all_nodes(graph.node):
         node.name = ""  # ONNX Runtime refuses two that are alike
-        _inline(model, (attribute.t for attribute in node.attribute))
-        _inline(model, (each for inner in subgraphs(node) for each in inner.initializer))
+    for node in graph.node:
+        inline_external_data(model, node)
     return pb.ModelProto(
         graph=graph,
         ir_version=min(model.proto.ir_version, _IR_VERSION),
         opset_import=model.proto.opset_import,
         functions=model.proto.functions,
     )
-
-
-def _inline(model: Model, tensors: "Iterable[pb.TensorProto]") -> None:
-    for tensor in tensors:
-        if tensor.data_location == pb.TensorProto.EXTERNAL:
-            file, offset, length = external_place(model, tensor)
-            tensor.raw_data = np.fromfile(file, np.uint8, length, offset=offset).tobytes()
-            tensor.data_location = pb.TensorProto.DEFAULT
-            del tensor.external_data[:]

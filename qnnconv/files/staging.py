@@ -8,7 +8,6 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from types import TracebackType
 from typing import Self
 
 from qnnconv.errors import QnnconvError, UsageError
@@ -32,7 +31,7 @@ class StagedFiles:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, _type: object, error: BaseException | None, _traceback: TracebackType | None) -> None:
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
         with self._folders:
             if error is None:
                 self._commit()

@@ -9,6 +9,8 @@ from qnnconv.frontend.topology import standard_domain
 from qnnconv.frontend.wrapper import ModelWrapper
 
 Attributes: TypeAlias = "Mapping[str, pb.AttributeProto]"
+# The field that holds the value, by AttributeProto.AttributeType.
+_FIELDS = {1: "f", 2: "i", 3: "s", 4: "t", 5: "g", 6: "floats", 7: "ints", 8: "strings", 11: "sparse_tensor", 13: "tp"}
 
 
 def attributes_of(node: "pb.NodeProto", arguments: "Attributes | None") -> Attributes:
@@ -18,28 +20,17 @@ def attributes_of(node: "pb.NodeProto", arguments: "Attributes | None") -> Attri
 
 
 def attribute_value(attribute: "pb.AttributeProto", model: ModelWrapper) -> Any:
-    match attribute.type:
-        case pb.AttributeProto.INT:
-            return attribute.i
-        case pb.AttributeProto.INTS:
-            return list(attribute.ints)
-        case pb.AttributeProto.FLOAT:
-            return attribute.f
-        case pb.AttributeProto.FLOATS:
-            return list(attribute.floats)
-        case pb.AttributeProto.STRING:
-            return attribute.s.decode(errors="replace")
-        case pb.AttributeProto.STRINGS:
-            return [each.decode(errors="replace") for each in attribute.strings]
-        case pb.AttributeProto.TENSOR:
-            return model.stored(attribute.t)
-        case pb.AttributeProto.SPARSE_TENSOR:
-            return model.stored(attribute.sparse_tensor)
-        case pb.AttributeProto.GRAPH:
-            return attribute.g
-        case pb.AttributeProto.TYPE_PROTO:
-            return attribute.tp
-    raise Refusal(f"attribute {attribute.name!r} has no known type")
+    field = _FIELDS.get(attribute.type)
+    if field is None:
+        raise Refusal(f"attribute {attribute.name!r} has no known type")
+    value = getattr(attribute, field)
+    if field in ("t", "sparse_tensor"):
+        return model.stored(value)
+    return [_as_text(each) for each in value] if field in ("floats", "ints", "strings") else _as_text(value)
+
+
+def _as_text(value: Any) -> Any:
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
 def resolved(node: "pb.NodeProto", attributes: Attributes) -> "pb.NodeProto":

@@ -1,19 +1,18 @@
-"""The base class of op builders, and the registry that finds them."""
+"""The base class of op builders."""
 
-import functools
-import importlib
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from qnnconv.errors import QnnconvError, Refusal
+from qnnconv.errors import Refusal
 from qnnconv.frontend.proto import pb
 from qnnconv.frontend.reader import NEWEST_OPSET
+from qnnconv.frontend.registry import builders, register
 from qnnconv.graph import Tensor
 
 if TYPE_CHECKING:
     from qnnconv.frontend.walk import Scope
 
-ENTRY_POINT_GROUP, STANDARD_BUILDERS = "qnnconv.op_builders", "op_builders"
+__all__ = ["OpBuilder", "Value", "builders", "register"]
 MAX_LIST = 2**20
 
 # An ONNX value: a tensor, a sequence, or an absent optional.
@@ -60,29 +59,3 @@ class OpBuilder:
             return results[0] if outputs == 1 else tuple(results)
         node = pb.NodeProto(op_type=op, output=["wanted"] * outputs)
         return builders()["", op](self.scope, node, NEWEST_OPSET).build(*inputs, **attributes)
-
-
-B = TypeVar("B", bound=type[OpBuilder])
-_REGISTRY: dict[tuple[str, str], type[OpBuilder]] = {}
-
-
-def register(*ops: str, domain: str = "") -> Callable[[B], B]:
-    def add(builder: B) -> B:
-        _REGISTRY.update({(domain, op): builder for op in ops})
-        return builder
-
-    return add
-
-
-@functools.cache
-def builders() -> dict[tuple[str, str], type[OpBuilder]]:
-    """Every builder, by domain and op. Ours load first, so that another package's can replace one."""
-    from importlib.metadata import entry_points
-
-    importlib.import_module(STANDARD_BUILDERS)
-    for entry in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda each: each.name):
-        try:
-            entry.load()
-        except Exception as error:
-            raise QnnconvError(f"the op builders in {entry.value!r} do not load: {error!r}") from error
-    return _REGISTRY

@@ -41,7 +41,7 @@ class ConditionalGraph(Graph):
 
 
 def aborting_if(failed: Tensor, value: Tensor) -> Tensor:
-    """`value`. When `failed` is true the run ends on an index out of range, or if it should go on, gives zeros."""
+    """Gives `value`. If `failed` is true, an index out of range aborts the run; if the HTP goes on, it gives zeros."""
     index = fn.where(failed, value.graph.constant(1000, np.int32), 0).reshape((1,))
     table = value.graph.constant(np.arange(1, 17).reshape(2, 8), np.float32)
     survived = fn.reduce("ReduceMax", table.apply("CheckedGather", index, axis=0), [0, 1], keep=False) > 0

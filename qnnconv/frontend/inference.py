@@ -1,13 +1,14 @@
-"""Typing the outputs of a node that cannot be translated, so that the walk can go on behind it."""
+"""Asking ONNX's checker and shape inference about a node that cannot be translated: is it valid, what does it give?"""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from qnnconv.frontend.builder import Value
 from qnnconv.frontend.proto import pb
 from qnnconv.frontend.reader import opsets_of
-from qnnconv.frontend.standard import onnx_type
 from qnnconv.frontend.topology import all_nodes, standard_domain
-from qnnconv.graph import Shape, Tensor
+from qnnconv.frontend.weights import tensor_type
+from qnnconv.graph import Tensor
 
 SHAPE_SIZED = 64  # elements; larger constants do not decide shapes
 
@@ -18,20 +19,19 @@ class Opaque(NamedTuple):
     type: "pb.TypeProto"
 
 
-def type_of(value: Any) -> "pb.TypeProto":
-    return value.type if isinstance(value, Opaque) else onnx_type(value)
+def type_of(value: "Value | Opaque") -> "pb.TypeProto":
+    if isinstance(value, Opaque):
+        return value.type
+    if isinstance(value, list):
+        item = type_of(value[0] if value else None)
+        if len({x.shape for x in value}) > 1:
+            item.tensor_type.ClearField("shape")
+        return pb.TypeProto(sequence_type=pb.TypeProto.Sequence(elem_type=item))
+    return pb.TypeProto() if value is None else tensor_type(value.shape, value.dtype)
 
 
-def static_shape(type_: "pb.TypeProto") -> Shape | None:
-    tensor = type_.tensor_type
-    fixed = tensor.HasField("shape") and all(d.HasField("dim_value") and d.dim_value >= 0 for d in tensor.shape.dim)
-    return tuple(dim.dim_value for dim in tensor.shape.dim) if fixed else None
-
-
-def inferred_types(
-    node: "pb.NodeProto", opsets: Mapping[str, int], values: Mapping[str, Any]
-) -> "dict[str, pb.TypeProto] | None":
-    """The outputs' types by name, as far as ONNX can tell. None if it rejects the inputs' shapes."""
+def one_node_model(node: "pb.NodeProto", opsets: Mapping[str, int], values: Mapping[str, Any]) -> "pb.ModelProto":
+    """`values` are those that the node reads."""
     import onnx
 
     model = pb.ModelProto(ir_version=onnx.IR_VERSION, graph=pb.GraphProto(name="one", node=[node]))
@@ -41,6 +41,11 @@ def inferred_types(
             model.graph.initializer.append(onnx.numpy_helper.from_array(value.value.astype(value.dtype), name))
         else:
             model.graph.input.add(name=name, type=type_of(value))
+    return model
+
+
+def inferred_types(model: "pb.ModelProto") -> "dict[str, pb.TypeProto] | None":
+    """The types of the nodes' outputs by name, as far as ONNX can tell. None if it rejects the inputs' shapes."""
     try:
         inferred = _checked_and_inferred(model)
     except Exception as error:  # the C++ side raises several kinds
@@ -75,7 +80,7 @@ def _checked_and_inferred(model: "pb.ModelProto", check_type: bool = False) -> "
 
 
 def _without_contents(attribute: "pb.AttributeProto") -> "pb.AttributeProto":
-    """The checker would hold a subgraph's order, or the names that it takes from outside, against it."""
+    """Subgraphs are emptied, as the checker rejects those that are unsorted or that read outer names."""
     if not attribute.HasField("g"):
         return attribute
     return pb.AttributeProto(name=attribute.name, type=attribute.type, g=pb.GraphProto(name="empty"))

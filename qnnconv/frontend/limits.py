@@ -35,8 +35,10 @@ class Budget:
 
     def __init__(self, functions: "Mapping[FunctionKey, pb.FunctionProto]") -> None:
         self.nodes = 0
-        self._functions, self._function_sizes = functions, dict[FunctionKey, int]()
-        self._folded, self._folded_elements = set[Tensor](), 0
+        self._functions = functions
+        self._function_sizes: dict[FunctionKey, int] = {}
+        self._folded: set[Tensor] = set()
+        self._folded_elements = 0
 
     def spend(self, nodes: int) -> None:
         self.foresee(nodes)

@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING
 
 __all__ = ["pb"]
 
-if TYPE_CHECKING:
+_file = Path(importlib.util.find_spec("onnx").origin).with_name("onnx_ml_pb2.py")  # type: ignore[arg-type, union-attr]
+if TYPE_CHECKING or "onnx" in sys.modules or not _file.is_file():
     from onnx import onnx_ml_pb2 as pb
 else:
-    _file = Path(importlib.util.find_spec("onnx").origin).with_name("onnx_ml_pb2.py")
     _spec = importlib.util.spec_from_file_location("onnx.onnx_ml_pb2", _file)
-    if (pb := sys.modules.get(_spec.name)) is None:
-        pb = importlib.util.module_from_spec(_spec)
-        _spec.loader.exec_module(pb)  # protobuf gives a later `import onnx` these same classes
+    pb = importlib.util.module_from_spec(_spec)
+    _spec.loader.exec_module(pb)  # protobuf gives a later `import onnx` these same classes

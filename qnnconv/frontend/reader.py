@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -18,20 +19,22 @@ from qnnconv.options import ModelSource
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
 
 _EXPORT = "Export the model to ONNX first"
+_TEXT = "text, not a binary ONNX file. If it is a model, load it with onnx.load and save it as .onnx"
+_TEXT_START = rb"(\xef\xbb\xbf)?\s*"  # a byte order mark and blank lines
+# How other files start, and what to say of each. The first pattern that matches counts.
 _SIGNATURES = {
-    b"version https://git-lfs": "a Git LFS pointer, not the model itself. Run `git lfs pull`",
-    b"<!doctype html": "an HTML web page, probably saved by a failed download",
-    b"<html": "an HTML web page, probably saved by a failed download",
-    b"pk\x03\x04": f"a zip archive, such as a PyTorch or Keras checkpoint. {_EXPORT}",
-    b"\x80\x02": f"a Python pickle, such as an old PyTorch checkpoint. {_EXPORT}",
-    b"\x1f\x8b": "a gzip archive. Unpack it first",
-    b"gguf": f"a GGUF file. {_EXPORT}",
-    b"\x89hdf": f"an HDF5 file, such as a Keras checkpoint. {_EXPORT}",
-}
-_LATER_SIGNATURES = {
-    (4, b"TFL3"): f"a TensorFlow Lite model. {_EXPORT}",
-    (4, b"ORTM"): "in ONNX Runtime's .ort format. Convert the .onnx file that it was made from",
-    (8, b'{"'): f"a safetensors file, which holds weights but no graph. {_EXPORT}",
+    _TEXT_START + rb"version https://git-lfs": "a Git LFS pointer, not the model itself. Run `git lfs pull`",
+    _TEXT_START + rb"<(!doctype )?html": "an HTML web page, probably saved by a failed download",
+    rb"PK\x03\x04": f"a zip archive, such as a PyTorch or Keras checkpoint. {_EXPORT}",
+    rb"\x80\x02": f"a Python pickle, such as an old PyTorch checkpoint. {_EXPORT}",
+    rb"\x1f\x8b": "a gzip archive. Unpack it first",
+    rb"GGUF": f"a GGUF file. {_EXPORT}",
+    rb"\x89HDF": f"an HDF5 file, such as a Keras checkpoint. {_EXPORT}",
+    rb".{4}TFL3": f"a TensorFlow Lite model. {_EXPORT}",
+    rb".{4}ORTM": "in ONNX Runtime's .ort format. Convert the .onnx file that it was made from",
+    rb'.{8}\{"': f"a safetensors file, which holds weights but no graph. {_EXPORT}",
+    _TEXT_START + rb"(ir_version|<|\{)": _TEXT,
+    rb"\x08": "a truncated or damaged ONNX file. Download or export it again",  # ONNX files start with the IR version
 }
 
 
@@ -89,17 +92,7 @@ def _parse(path: Path) -> "pb.ModelProto":
 
 
 def _diagnose(content: mmap.mmap) -> str:
-    head = content[:256]
-    for signature, meaning in _SIGNATURES.items():
-        if head.removeprefix(b"\xef\xbb\xbf").lstrip().lower().startswith(signature):
-            return meaning
-    for (offset, signature), meaning in _LATER_SIGNATURES.items():
-        if head.startswith(signature, offset):
-            return meaning
     if nests_too_deeply(content):
         return f"nested too deeply for protobuf, which stops at about {MAX_SUBGRAPH_DEPTH} levels of subgraphs"
-    if head.removeprefix(b"\xef\xbb\xbf").lstrip().startswith((b"ir_version", b"<", b"{")):
-        return "text, not a binary ONNX file. If it is a model, load it with onnx.load and save it as .onnx"
-    if head.startswith(b"\x08"):  # the IR version, with which ONNX files begin
-        return "a truncated or damaged ONNX file. Download or export it again"
-    return "not an ONNX model"
+    found = (meaning for pattern, meaning in _SIGNATURES.items() if re.match(pattern, content[:256], re.I | re.S))
+    return next(found, "not an ONNX model")

@@ -1,23 +1,22 @@
 """The model's inputs once the user's shapes, dimensions and constants are applied."""
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from qnnconv.errors import QnnconvError, Refusal, UsageError
 from qnnconv.frontend.proto import pb
-from qnnconv.frontend.weights import element_type
+from qnnconv.frontend.topology import initializers
+from qnnconv.frontend.weights import Dims, declared_dims, element_type
 from qnnconv.graph import Array, DType
 from qnnconv.options import Options
 from qnnconv.samples.arrays import Port
 
-Dims = list[int | str]  # an open dimension is its name, or "" if it has none
-
 
 def fed_inputs(graph: "pb.GraphProto") -> "dict[str, pb.ValueInfoProto]":
     """The inputs that have no stored value."""
-    stored = {each.name for each in graph.initializer} | {each.values.name for each in graph.sparse_initializer}
+    stored = initializers(graph)
     return {info.name: info for info in graph.input if info.name not in stored}
 
 
@@ -28,17 +27,13 @@ def fix_inputs(graph: "pb.GraphProto", options: Options, used: set[str]) -> tupl
         raise QnnconvError(f"the model is invalid: it has two different inputs named {twice[0]!r}")
     _require_known("--input-shape", options.input_shapes, list(inputs))
     _require_known("--constant", options.constants, list(declared))
-    symbols = [dim for info in inputs.values() for dim in _dims(info) or () if isinstance(dim, str) and dim]
+    symbols = [d for info in inputs.values() for d in declared_dims(info.type) or () if isinstance(d, str) and d]
     _require_known("--dim", options.dims, list(dict.fromkeys(symbols)))
     if any(size < 0 for sizes in (options.dims.values(), *options.input_shapes.values()) for size in sizes):
         raise UsageError("a dimension cannot be negative")
 
     sizes = _symbol_sizes(inputs, options)
-    shapes = {
-        name: _shape(info, options, sizes)
-        for name, info in declared.items()
-        if name in inputs or name in options.constants
-    }
+    shapes = {name: _shape(declared[name], options, sizes) for name in (*inputs, *options.constants)}
     constants = {name: _constant(declared[name], shapes[name], value) for name, value in options.constants.items()}
     kept = {name: shapes[name] for name in inputs if name not in constants and (name in used or not options.outputs)}
     types = {name: _element_type(inputs[name]) for name in kept}
@@ -60,32 +55,27 @@ def _element_type(info: "pb.ValueInfoProto") -> DType:
         raise QnnconvError(f"the model is invalid: for input {info.name!r}, {refusal}") from None
 
 
-def _dims(info: "pb.ValueInfoProto") -> Dims | None:
-    if not info.type.tensor_type.HasField("shape"):
-        return None
-    dims = info.type.tensor_type.shape.dim
-    return [d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param.strip("?") for d in dims]
-
-
 def _symbol_sizes(inputs: "dict[str, pb.ValueInfoProto]", options: Options) -> dict[str, int]:
-    """A shape given for one input also sizes the dimensions that it shares with others, if it is unanimous."""
+    """A shape given for one input also sizes the dimensions that it shares with others, unless two shapes disagree."""
     seen: dict[str, set[int]] = {}
     for name, shape in options.input_shapes.items():
-        for dim, size in zip(_dims(inputs[name]) or (), shape):
+        for dim, size in zip(declared_dims(inputs[name].type) or (), shape):
             if isinstance(dim, str) and dim:
                 seen.setdefault(dim, set()).add(size)
     return {dim: min(sizes) for dim, sizes in seen.items() if len(sizes) == 1} | dict(options.dims)
 
 
 def _shape(info: "pb.ValueInfoProto", options: Options, sizes: dict[str, int]) -> Dims | None:
-    dims, given = _dims(info), options.input_shapes.get(info.name)
+    dims, given = declared_dims(info.type), options.input_shapes.get(info.name)
     if given is None:
         return dims and [sizes.get(dim, dim) if isinstance(dim, str) else dim for dim in dims]
-    if dims is not None and (
-        len(dims) != len(given) or any(isinstance(a, int) and a != b for a, b in zip(dims, given))
-    ):
+    if dims is not None and not _fits(given, dims):
         raise UsageError(f"--input-shape gives {info.name!r} the shape {list(given)}, but the model declares {dims}")
     return list(given)
+
+
+def _fits(shape: Sequence[int], dims: Dims) -> bool:
+    return len(shape) == len(dims) and all(isinstance(dim, str) or dim == size for dim, size in zip(dims, shape))
 
 
 def _constant(info: "pb.ValueInfoProto", dims: Dims | None, given: object) -> Array:
@@ -94,9 +84,7 @@ def _constant(info: "pb.ValueInfoProto", dims: Dims | None, given: object) -> Ar
         value = np.asarray(given).astype(dtype)
         if dtype.kind in "iub" and (value != np.asarray(given)).any():
             raise ValueError(f"it is not exactly a {dtype}")
-        if dims is None or (
-            value.ndim == len(dims) and all(isinstance(a, str) or a == b for a, b in zip(dims, value.shape))
-        ):
+        if dims is None or _fits(value.shape, dims):
             return value
         shape = [dim if isinstance(dim, int) else -1 for dim in dims]
         return np.full(shape, value.item(), dtype) if value.size == 1 and -1 not in shape else value.reshape(shape)

@@ -7,8 +7,8 @@ import numpy as np
 
 from qnnconv.errors import Refusal
 from qnnconv.frontend.builder import Value
+from qnnconv.frontend.inference import type_of
 from qnnconv.frontend.proto import pb
-from qnnconv.frontend.weights import tensor_type
 from qnnconv.frontend.wrapper import ModelWrapper
 from qnnconv.graph import Tensor
 
@@ -32,7 +32,7 @@ def standard_function(schema: Any, node: "pb.NodeProto", opset: int, inputs: Seq
         raise Refusal(f"the node is not valid: it has {len(inputs)} inputs")
     try:
         if dependent:
-            types = [onnx_type(x).SerializeToString() for x in inputs]
+            types = [type_of(x).SerializeToString() for x in inputs]
             body = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
         else:
             body = schema.get_function_with_opset_version(version)
@@ -60,12 +60,3 @@ def fold_with_onnx(
     except Exception:  # it lacks some ops and some of their cases
         return None
     return [model.constant(result, object if result.dtype.kind in "SU" else None) for result in results]
-
-
-def onnx_type(value: Value) -> "pb.TypeProto":
-    if isinstance(value, list):
-        item = onnx_type(value[0] if value else None)
-        if len({x.shape for x in value}) > 1:
-            item.tensor_type.ClearField("shape")
-        return pb.TypeProto(sequence_type=pb.TypeProto.Sequence(elem_type=item))
-    return pb.TypeProto() if value is None else tensor_type(value.shape, value.dtype)

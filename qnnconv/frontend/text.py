@@ -1,19 +1,15 @@
 """Names that are not UTF-8, as tools on Windows code pages write them. Protobuf gives those as bytes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from qnnconv.frontend.proto import pb
-from qnnconv.frontend.topology import subgraphs
+from qnnconv.frontend.topology import all_nodes, subgraphs
 
 
 def with_text_names(model: "pb.ModelProto") -> "pb.ModelProto":
     """The model, or if it needs that, a copy in which each stray byte is spelt like \\xe9."""
-    names = [each.domain for each in model.opset_import] + list(_names(model.graph))
-    for function in model.functions:
-        names += (function.name, function.domain, *(each.domain for each in function.opset_import))
-        names += (*function.input, *_node_names(function.node))
-    if bytes not in set(map(type, names)):
+    if bytes not in set(map(type, _names(model))):
         return model
     copy = pb.ModelProto()
     copy.CopyFrom(model)
@@ -21,22 +17,19 @@ def with_text_names(model: "pb.ModelProto") -> "pb.ModelProto":
     return copy
 
 
-def _names(graph: "pb.GraphProto") -> Iterator[str]:
-    for info in (*graph.input, *graph.output):
-        yield info.name
-        yield from (dim.dim_param for dim in info.type.tensor_type.shape.dim)
-    for stored in graph.initializer:
-        yield stored.name
-        yield from (entry.value for entry in stored.external_data)
-    yield from _node_names(graph.node)
-
-
-def _node_names(nodes: "Iterable[pb.NodeProto]") -> Iterator[str]:
+def _names(model: "pb.ModelProto") -> Iterator[str]:
+    """The strings that translation reads. Looking at these is much quicker than `_repair`'s walk over every field."""
+    nodes = list(all_nodes([*model.graph.node, *(node for function in model.functions for node in function.node)]))
+    yield from (each.domain for each in model.opset_import)
+    for function in model.functions:
+        yield from (function.name, function.domain, *function.input, *(each.domain for each in function.opset_import))
     for node in nodes:
-        yield from (node.name, node.op_type, node.domain, *node.input, *node.output)
-        yield from (attribute.name for attribute in node.attribute)
-        for inner in subgraphs(node):
-            yield from _names(inner)
+        yield from (node.name, node.op_type, node.domain, *node.input, *node.output, *(a.name for a in node.attribute))
+    for graph in (model.graph, *(inner for node in nodes for inner in subgraphs(node))):
+        for info in (*graph.input, *graph.output):
+            yield from (info.name, *(dim.dim_param for dim in info.type.tensor_type.shape.dim))
+        for stored in graph.initializer:
+            yield from (stored.name, *(entry.value for entry in stored.external_data))
 
 
 def _repair(message: Any) -> None:

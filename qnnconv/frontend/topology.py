@@ -34,12 +34,17 @@ def all_nodes(nodes: "Iterable[pb.NodeProto]") -> "Iterator[pb.NodeProto]":
             yield from all_nodes(graph.node)
 
 
+def initializers(graph: "pb.GraphProto") -> "dict[str, pb.TensorProto | pb.SparseTensorProto]":
+    dense = {each.name: each for each in graph.initializer}
+    return dense | {each.values.name: each for each in graph.sparse_initializer}
+
+
 def reads(node: "pb.NodeProto") -> list[str]:
     """Its inputs, and the outer values that its subgraphs use."""
     names = [name for name in node.input if name]
     for graph in subgraphs(node):
         own = {info.name for info in graph.input} | {name for inner in graph.node for name in inner.output}
-        own |= {each.name for each in graph.initializer} | {each.values.name for each in graph.sparse_initializer}
+        own.update(initializers(graph))
         used = [name for inner in graph.node for name in reads(inner)] + [info.name for info in graph.output]
         names += (name for name in used if name and name not in own)
     return names
@@ -55,22 +60,22 @@ def needed_nodes(
         for name in filter(None, node.output):
             if producers.setdefault(name, index) != index:
                 raise QnnconvError(f"the model is invalid: two nodes write {name!r}")
-    order, open_, done = [], set[int](), set[int]()
-    stack: list[tuple[int | None, Iterator[str]]] = [(None, iter(outputs))]
+    order: dict[int, pb.NodeProto] = {}  # by index, once all that a node reads is in it
+    started = set[int]()
+    stack: list[tuple[int | None, Iterator[str]]] = [(None, iter(outputs))]  # a node, and what it still has to read
     while stack:
         reader, names = stack[-1]
         if (wanted := next(names, None)) is None:
             stack.pop()
             if reader is not None:
-                order.append(nodes[reader])
-                done.add(reader)
+                order[reader] = nodes[reader]
         elif (producer := producers.get(wanted)) is None:
             if wanted not in given:
                 who = "the graph's output is" if reader is None else f"node {origin_of(nodes[reader]).node!r} reads"
                 raise QnnconvError(f"the model is invalid: {who} {wanted!r}, which nothing produces")
-        elif producer not in done:
-            if producer in open_:
+        elif producer not in order:
+            if producer in started:
                 raise QnnconvError(f"the model is invalid: node {origin_of(nodes[producer]).node!r} is in a cycle")
-            open_.add(producer)
+            started.add(producer)
             stack.append((producer, iter(reads(nodes[producer]))))
-    return order
+    return list(order.values())

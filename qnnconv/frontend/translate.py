@@ -8,7 +8,7 @@ from qnnconv.frontend.inference import Opaque
 from qnnconv.frontend.proto import pb
 from qnnconv.frontend.reader import Model, opsets_of
 from qnnconv.frontend.signature import fix_inputs
-from qnnconv.frontend.topology import needed_nodes, reads
+from qnnconv.frontend.topology import initializers, needed_nodes, reads
 from qnnconv.frontend.walk import Blocked, Scope
 from qnnconv.frontend.weights import tensor_type
 from qnnconv.frontend.wrapper import ModelWrapper
@@ -29,7 +29,7 @@ def translate(source: Model, options: Options) -> Graph:
     model = scope.model
     scope.walk(nodes)
     for name in output_names(source, options):
-        with _at_edge(model, Origin(name, "output")):
+        with _at_port(model, Origin(name, "output")):
             if not isinstance(value := scope.get(name), Tensor):
                 cure = "Use --cpu-fallback, or name the tensors in it with --outputs"
                 raise Refusal("it is a sequence or an absent optional, and a binary gives only tensors", cure)
@@ -49,8 +49,9 @@ def begin(source: Model, options: Options) -> "tuple[Scope, list[pb.NodeProto], 
     onnx_graph, model = source.proto.graph, ModelWrapper(source)
     model.graph.rounding = options.rounding
     scope = Scope(model, opsets_of(source.proto.opset_import))
-    scope.store(onnx_graph)
-    outputs, given = output_names(source, options), {*scope.values, *(info.name for info in onnx_graph.input)}
+    scope.values.update(initializers(onnx_graph))
+    outputs = output_names(source, options)
+    given = {*scope.values, *(info.name for info in onnx_graph.input)}
     nodes = needed_nodes(onnx_graph.node, outputs, given)
     if clash := [name for node in nodes for name in node.output if name and name in given]:
         raise QnnconvError(f"the model is invalid: a node writes {clash[0]!r}, which is an input or an initializer")
@@ -59,7 +60,7 @@ def begin(source: Model, options: Options) -> "tuple[Scope, list[pb.NodeProto], 
     for name, value in constants.items():
         scope.values[name] = model.graph.named[name] = model.constant(value)
     for port in ports:
-        with _at_edge(model, Origin(port.name, "input")):
+        with _at_port(model, Origin(port.name, "input")):
             scope.values[port.name] = model.graph.named[port.name] = model.add_input(port)
         if port.name not in scope.values:
             scope.values[port.name] = Opaque(tensor_type(port.shape, port.dtype))
@@ -70,7 +71,7 @@ def output_names(source: Model, options: Options) -> list[str]:
     graph = source.proto.graph
     if options.outputs:
         known = {name for node in graph.node for name in node.output if name}
-        known |= {info.name for info in graph.input} | {each.name for each in graph.initializer}
+        known |= {info.name for info in graph.input} | set(initializers(graph))
         if unknown := [name for name in options.outputs if name not in known]:
             import difflib
 
@@ -80,11 +81,9 @@ def output_names(source: Model, options: Options) -> list[str]:
 
 
 @contextlib.contextmanager
-def _at_edge(model: ModelWrapper, origin: Origin) -> Iterator[None]:
+def _at_port(model: ModelWrapper, origin: Origin) -> Iterator[None]:
     try:
-        with model.graph.at(origin):
+        with model.graph.at(origin), contextlib.suppress(Blocked):  # the node that blocks it has been noted
             yield
     except Refusal as refusal:
         model.obstacles.append(Obstacle(*origin, refusal.reason, refusal.cure))
-    except Blocked:
-        pass  # the node that caused it has been noted

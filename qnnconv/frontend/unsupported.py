@@ -4,18 +4,14 @@ from qnnconv.errors import Refusal
 
 CPU_CURE = "Use --cpu-fallback, or cut the graph before it with --outputs"
 
-REASONS = {
-    "its output's shape depends on the data, and the HTP needs fixed shapes": (
-        "Compress", "ImageDecoder", "NonMaxSuppression", "NonZero", "Unique",
-    ),
-    "it draws random numbers, and a binary would give the same ones on every run": (
-        "Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike",
-    ),
-    "it works on strings, which the HTP has no type for": (
-        "RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit",
-    ),
-}  # fmt: skip
-REASON_OF = {op: reason for reason, ops in REASONS.items() for op in ops}
+RANDOM_OPS = ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
+_DATA_DEPENDENT_OPS = ("Compress", "ImageDecoder", "NonMaxSuppression", "NonZero", "Unique")
+_STRING_OPS = ("RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit")
+REASON_OF = {
+    **dict.fromkeys(RANDOM_OPS, "it draws random numbers, and a binary would give the same ones on every run"),
+    **dict.fromkeys(_DATA_DEPENDENT_OPS, "its output's shape depends on the data, and the HTP needs fixed shapes"),
+    **dict.fromkeys(_STRING_OPS, "it works on strings, which the HTP has no type for"),
+}
 
 
 def no_builder(domain: str, op: str) -> Refusal:

@@ -1,22 +1,25 @@
 """The one forward walk over ONNX nodes: those of the model, of a subgraph, or of a function's body."""
 
+import contextlib
 import inspect
+import traceback
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from qnnconv.errors import Obstacle, QnnconvError, Refusal, UnsupportedModel
+from qnnconv.errors import BuilderCrash, Obstacle, QnnconvError, Refusal, UnsupportedModel
 from qnnconv.frontend.attributes import Attributes, attribute_value, attributes_of, resolved
 from qnnconv.frontend.builder import OpBuilder, Value, builders
 from qnnconv.frontend.conditional import InvalidPath
-from qnnconv.frontend.inference import Opaque, inferred_types, static_shape
+from qnnconv.frontend.inference import Opaque, complaint_about, inferred_types, one_node_model
 from qnnconv.frontend.limits import OverLimit, require_depth
 from qnnconv.frontend.proto import pb
 from qnnconv.frontend.reader import NEWEST_OPSET, opsets_of
+from qnnconv.frontend.registry import STANDARD_BUILDERS
 from qnnconv.frontend.standard import fold_with_onnx, has_function, schema_of, standard_function
-from qnnconv.frontend.topology import function_key, needed_nodes, origin_of, reads, standard_domain, subgraphs
-from qnnconv.frontend.unsupported import CPU_CURE, REASON_OF, no_builder
-from qnnconv.frontend.weights import element_type
+from qnnconv.frontend.topology import function_key, initializers, needed_nodes, origin_of, reads, subgraphs
+from qnnconv.frontend.unsupported import CPU_CURE, RANDOM_OPS, REASON_OF, no_builder
+from qnnconv.frontend.weights import declared_dims, element_type
 from qnnconv.frontend.wrapper import ModelWrapper
 from qnnconv.graph import Tensor
 
@@ -26,7 +29,7 @@ class Blocked(Exception):
 
 
 class Scope:
-    """The values that nodes can see, by name."""
+    """The values that nodes can see, by name. An initializer stays a proto until it is first read."""
 
     def __init__(
         self,
@@ -41,11 +44,6 @@ class Scope:
         self.values: ChainMap[str, Any] = ChainMap() if values is None else values
         self.arguments = arguments  # the attributes of the function call that this is the body of
 
-    def store(self, graph: "pb.GraphProto") -> None:
-        """Make a graph's initializers visible. Each becomes a tensor when it is first read."""
-        self.values.update({each.name: each for each in graph.initializer})
-        self.values.update({each.values.name: each for each in graph.sparse_initializer})
-
     def peek(self, name: str) -> Value | Opaque:
         value = self.values[name] if name else None
         return self.model.stored(value) if isinstance(value, pb.TensorProto | pb.SparseTensorProto) else value
@@ -58,7 +56,7 @@ class Scope:
     def run_graph(self, graph: "pb.GraphProto", *inputs: Value) -> list[Value]:
         """Translate a subgraph in line, and give its outputs."""
         inner = Scope(self.model, self.opsets, self.values.new_child(), self.arguments, self.depth + 1)
-        inner.store(graph)
+        inner.values.update(initializers(graph))
         inner.values.update(zip((info.name for info in graph.input), inputs))
         if len(inputs) > len(graph.input) or any(info.name not in inner.values.maps[0] for info in graph.input):
             raise Refusal(f"the node is not valid: its subgraph takes {len(graph.input)} inputs, not {len(inputs)}")
@@ -96,12 +94,11 @@ class Scope:
 
     def stand_in(self, type_: "pb.TypeProto", floats_only: bool = False) -> Tensor | Opaque:
         """For a value that cannot be computed here: an extra input of the graph, where the type allows that."""
-        try:
-            shape, dtype = static_shape(type_), element_type(type_.tensor_type.elem_type)
-            if shape is not None and dtype.kind in ("f" if floats_only else "biuf"):
-                return self.model.placeholder(shape, dtype)
-        except Refusal:
-            pass
+        with contextlib.suppress(Refusal):
+            dims, dtype = declared_dims(type_), element_type(type_.tensor_type.elem_type)
+            is_static = dims is not None and all(isinstance(dim, int) for dim in dims)
+            if is_static and dtype.kind in ("f" if floats_only else "biuf"):
+                return self.model.placeholder(tuple(map(int, dims or ())), dtype)
         return Opaque(type_)
 
     def _results(self, node: "pb.NodeProto") -> Sequence[Any]:
@@ -122,8 +119,10 @@ class Scope:
         return self._stand_ins(node, refusal)
 
     def _stand_ins(self, node: "pb.NodeProto", refusal: Refusal | None) -> Sequence[Any]:
-        model, values = self.model, {name: self._typed(name) for name in reads(node)}
-        types = inferred_types(resolved(node, attributes_of(node, self.arguments)), self.opsets, values)
+        """Note the refusal, if any, and give typed values in place of the node's outputs."""
+        model = self.model
+        values = {name: self._typed(name) for name in reads(node)}
+        types = inferred_types(self._alone(node))
         dynamic = any(isinstance(x, Opaque) for x in values.values())
         if refusal is not None:
             if types is None and model.graph.condition is not None and not (dynamic or any(subgraphs(node))):
@@ -131,9 +130,14 @@ class Scope:
             model.obstacles.append(self._obstacle(node, refusal))
         model.failures += 1
         model.stranded.update(dict.fromkeys(x for x in values.values() if isinstance(x, Tensor)))
-        # Whole numbers that come from a dynamic shape are mostly that shape, and would fail again at its next use.
-        known = types or (model.declared_types() if self.depth == 0 else {})
+        known = types or (model.declared_types if self.depth == 0 else {})
+        # Integers computed from a tensor of unknown shape mostly hold that shape. As inputs they would only be refused
+        # again where they are used, so they stay opaque.
         return [self.stand_in(known.get(name, pb.TypeProto()), dynamic) for name in node.output]
+
+    def _alone(self, node: "pb.NodeProto") -> "pb.ModelProto":
+        values = {name: self._typed(name) for name in reads(node)}
+        return one_node_model(resolved(node, attributes_of(node, self.arguments)), self.opsets, values)
 
     def _typed(self, name: str) -> Value | Opaque:
         try:
@@ -148,12 +152,13 @@ class Scope:
         return Obstacle(*origin, inside + refusal.reason, refusal.cure)
 
     def _translate(self, node: "pb.NodeProto") -> Sequence[Any]:
-        domain, op, attributes = standard_domain(node.domain), node.op_type, attributes_of(node, self.arguments)
+        domain, op, _ = key = function_key(node)
+        attributes = attributes_of(node, self.arguments)
         opset, builder = self.opsets.get(domain, 1), builders().get((domain, op))
-        function = self.model.functions.get(function_key(node))
-        # As in ONNX Runtime, an op goes before a function of its name. But our op may be newer than the model.
+        function = self.model.functions.get(key)
+        # As in ONNX Runtime, an op goes before the model's function of that name, unless it is newer than the opset.
         if function is not None and (builder is None or node.overload or not (domain or schema_of(op, "", opset))):
-            self.model.budget.foresee(self.model.budget.function_size(function_key(node)))
+            self.model.budget.foresee(self.model.budget.function_size(key))
             results = self._call(function, node, attributes)
         elif domain not in self.opsets and not domain:
             raise Refusal("the model is invalid: it imports no opset for ONNX's own ops")
@@ -172,14 +177,17 @@ class Scope:
             inputs.pop()
         try:
             result = builder.build(*inputs, **keywords)
+            results = result if isinstance(result, tuple) else (result,)
+            if strays := [each for each in results if not isinstance(each, Tensor | list | None)]:
+                raise TypeError(f"it gave {type(strays[0]).__name__}, not a tensor")
         except (QnnconvError, Blocked, MemoryError, OSError):
             raise
-        except Exception as error:  # builders take a well-formed node for granted
-            raise Refusal(f"the node is not valid: {_misuse(builder, inputs, keywords) or error}") from error
-        results = result if isinstance(result, tuple) else (result,)
+        except Exception as error:  # builders take a valid node for granted, so the fault may be the node's
+            complaint = _misuse(builder, inputs, keywords)
+            if not complaint and schema_of(builder.node.op_type, function_key(builder.node)[0], builder.opset):
+                complaint = complaint_about(self._alone(builder.node))
+            raise (Refusal(f"the node is not valid: {complaint}") if complaint else _crash(builder, error)) from error
         for each in results:
-            if not (each is None or isinstance(each, Tensor | list)):
-                raise Refusal(f"the node is not valid: its builder gave {type(each).__name__}, not a tensor")
             if isinstance(each, Tensor) and each.dtype.kind in "Oc" and not each.is_constant:
                 raise Refusal("it gives strings or complex numbers, which the HTP has no type for", CPU_CURE)
             if isinstance(each, Tensor) and callable(each.content) and not any(subgraphs(builder.node)):
@@ -191,7 +199,7 @@ class Scope:
         if has_function(schema) and node.op_type not in REASON_OF:
             inputs = [self.get(name) for name in node.input]
             return self._call(standard_function(schema, node, opset, inputs), node, attributes)
-        if schema is not None and "random" not in REASON_OF.get(node.op_type, ""):
+        if schema is not None and node.op_type not in RANDOM_OPS:
             folded = fold_with_onnx(self.model, node, self.opsets, [self.peek(name) for name in node.input])
             if folded is not None:
                 return folded
@@ -207,9 +215,22 @@ class Scope:
 
 
 def _misuse(builder: OpBuilder, inputs: list[Value], keywords: dict[str, Any]) -> str:
-    """What is wrong with the node's number of inputs or its attributes' names, if anything."""
+    """How the node's inputs and attributes fail to fit the builder's signature, if they do."""
+    signature = inspect.signature(builder.build)
     try:
-        inspect.signature(builder.build).bind(*inputs, **keywords)
+        given = signature.bind(*inputs, **keywords).arguments
     except TypeError as error:
         return str(error).replace("keyword argument", "attribute").replace("positional arguments", "inputs")
-    return ""
+    tensors = (name for name, parameter in signature.parameters.items() if parameter.annotation is Tensor)
+    return "; ".join(f"{name!r} must be a tensor" for name in tensors if isinstance(given.get(name, ()), list | None))
+
+
+def _crash(builder: OpBuilder, error: Exception) -> BuilderCrash:
+    node, op = origin_of(builder.node)
+    module = type(builder).__module__
+    owner = "qnnconv" if module.partition(".")[0] in ("qnnconv", STANDARD_BUILDERS) else f"the plug-in {module!r}"
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return BuilderCrash(
+        f"the builder of {op} crashed on node {node!r}: {error!r} at {place.filename}:{place.lineno}. "
+        f"This is a bug in {owner}, so please report it. With -o FILE.onnx, --cpu-nodes keeps a node on the CPU"
+    )

@@ -2,7 +2,9 @@
 
 import functools
 import math
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,14 +14,17 @@ from qnnconv.frontend.proto import pb
 from qnnconv.frontend.reader import Model
 from qnnconv.graph import Array, DType, Graph, Shape, Tensor
 
+Dims = list[int | str]  # an open dimension is its name, or "" if it has none
+
 _NUMPY_TYPES = {
     1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64", 8: "object", 9: "bool",
     10: "float16", 11: "float64", 12: "uint32", 13: "uint64", 14: "complex64", 15: "complex128",
 }  # fmt: skip
+_NUMBERS_AND_TEXT = {1, 2, 3, 6, 7, 8}  # of AttributeProto's types
 _WORTH_MAPPING = 2**20  # bytes
 _TYPE_CODES = {name: code for code, name in _NUMPY_TYPES.items()}
 _LIST_FIELDS = {"float32": "float_data", "float64": "double_data", "int64": "int64_data"}
-_IN_INT32_FIELD = ("int32", "int16", "uint16", "int8", "uint8", "bool", "float16")  # the last as its bits
+_IN_INT32_FIELD = ("int32", "int16", "uint16", "int8", "uint8", "bool", "float16")  # float16 is stored as its bits
 
 
 def element_type(code: int) -> DType:
@@ -47,6 +52,14 @@ def tensor_type(shape: Shape, dtype: DType) -> "pb.TypeProto":
     return pb.TypeProto(tensor_type=pb.TypeProto.Tensor(elem_type=type_code(dtype), shape=dims))
 
 
+def declared_dims(type_: "pb.TypeProto") -> Dims | None:
+    """None if not even the rank is known."""
+    if not type_.tensor_type.HasField("shape"):
+        return None
+    dims = type_.tensor_type.shape.dim
+    return [d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param.strip("?") for d in dims]
+
+
 def stored_constant(graph: Graph, model: Model, stored: "pb.TensorProto | pb.SparseTensorProto") -> Tensor:
     shape = tuple(stored.dims)
     if len(shape) > MAX_RANK:
@@ -56,6 +69,7 @@ def stored_constant(graph: Graph, model: Model, stored: "pb.TensorProto | pb.Spa
         return graph.lazy_constant(shape, values.dtype, lambda: _dense(stored, values.value, indices.value))
     dtype = element_type(stored.data_type)
     place = external_place(model, stored) if stored.data_location == pb.TensorProto.EXTERNAL else None
+    # No element takes less than a bit, so a shorter message is damaged. That shows before any memory is set aside.
     if place is None and not stored.HasField("raw_data") and stored.ByteSize() < math.prod(shape) // 8:
         raise QnnconvError(f"the stored tensor {stored.name!r} is damaged: it lacks the values for {list(shape)}")
     constant = graph.lazy_constant(shape, dtype, functools.partial(_read, stored, dtype, place))
@@ -88,6 +102,28 @@ def external_place(model: Model, stored: "pb.TensorProto") -> tuple[Path, int, i
     if needed not in (None, length):
         raise QnnconvError(f"{subject} is damaged: it has {length} bytes where its shape needs {needed}")
     return file, offset, length
+
+
+def external_tensors(message: Any) -> "Iterator[pb.TensorProto]":
+    """The tensors whose data is in a file, anywhere in a model or in a part of one."""
+    if isinstance(message, pb.TensorProto):
+        if message.data_location == pb.TensorProto.EXTERNAL:
+            yield message
+    elif isinstance(message, pb.NodeProto):  # there are many, so only the attributes that can hold one are searched
+        yield from (x for a in message.attribute if a.type not in _NUMBERS_AND_TEXT for x in external_tensors(a))
+    else:
+        for field, value in message.ListFields():
+            if field.message_type and field.name != "value_info":
+                for each in value if hasattr(value, "extend") else [value]:
+                    yield from external_tensors(each)
+
+
+def inline_external_data(model: Model, part: Any) -> None:
+    """Read external data into the tensors of `part`, which was copied from the model."""
+    for tensor in external_tensors(part):
+        tensor.raw_data = _mapped(*external_place(model, tensor)).tobytes()
+        tensor.data_location = pb.TensorProto.DEFAULT
+        del tensor.external_data[:]
 
 
 def _read(stored: "pb.TensorProto", dtype: DType, place: tuple[Path, int, int] | None) -> Array:

@@ -36,7 +36,8 @@ class ClusterRunner:
             raise QnnconvError("Dask needs the `cluster` extra. In a checkout, run: pip install '.[cluster]'") from None
         # Dask would rather have large arguments scattered, but those are lost with the worker that holds them.
         warnings.filterwarnings("ignore", "Sending large graph")
-        self._budget, self._closed = budget, threading.Event()
+        self._budget = budget
+        self._closed = threading.Event()
         try:
             self._client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
@@ -57,7 +58,8 @@ class ClusterRunner:
     def _build(self, job: Job, sources: Mapping[str, list[Path]], options: Options, draft: Path) -> Result:
         targets = named_paths(options, WRITTEN) | {"output": draft}
         places = {name: f"made/{name}/{path.name}" for name, path in targets.items()}
-        with self._budget.holding(3 * sum(file.stat().st_size for files in sources.values() for file in files) / 1e6):
+        source_mb = sum(file.stat().st_size for files in sources.values() for file in files) / 1e6
+        with self._budget.holding(3 * source_mb):  # for the files, and for the copies that sending them makes
             files: Files = {}
             for name, path in ({"model": job.model} | named_paths(options, READ)).items():
                 places[name] = _pack(name, path, sources[name], files)

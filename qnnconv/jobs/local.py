@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
-from qnnconv.errors import QnnconvError, SdkError
+from qnnconv.errors import QnnconvError, SdkError, how_it_ended
 from qnnconv.files.staging import scratch_folder
 from qnnconv.jobs.manifest import Job
 from qnnconv.jobs.memory import Budget, usable_cores
@@ -19,15 +19,17 @@ from qnnconv.outputs.result import Result
 
 
 def option_values(options: Options) -> dict[str, Any]:
-    """Those that can be sent to another process."""
+    """The options that can be pickled for another process."""
     return {name: value for name, value in vars(options).items() if name != "progress"}
 
 
 class LocalRunner:
     def __init__(self, budget: Budget) -> None:
-        self.slots, self._budget = usable_cores(), budget
+        self.slots = usable_cores()  # how many jobs it takes at once
+        self._budget = budget
         self._workers: set[subprocess.Popen[bytes]] = set()
-        self._lock, self._closed = threading.Lock(), False
+        self._lock = threading.Lock()
+        self._closed = False
 
     def deliver(self, job: Job, keep: Collection[Path], accept: Callable[[Result], None]) -> Result:
         """A job that the cache has needs no process."""
@@ -38,9 +40,7 @@ class LocalRunner:
             (exchange := folder / "exchange").write_bytes(pickle.dumps((job.model, option_values(options), draft)))
             status = self._run([sys.executable, "-P", "-m", "qnnconv.jobs.worker", str(exchange)], job.timeout_seconds)
             if status:
-                how = f"signal {-status}" if status < 0 else f"exit status {status}"
-                hint = " (the system may have run out of memory: set memory_mb)" if status == -9 else ""
-                raise SdkError(f"the conversion crashed with {how}{hint}")
+                raise SdkError(f"the conversion crashed with {how_it_ended(status, ': set memory_mb')}")
             reply = pickle.loads(exchange.read_bytes())  # which our own worker wrote, in a private folder
         if isinstance(reply, Exception):
             raise reply

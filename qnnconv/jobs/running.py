@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from multiprocessing.pool import ThreadPool  # unlike ThreadPoolExecutor's, its threads do not delay an exit on Ctrl-C
 from pathlib import Path
 
-from qnnconv.errors import QnnconvError, SdkError, UsageError
+from qnnconv.errors import BuilderCrash, QnnconvError, SdkError, UsageError
 from qnnconv.files import PathLike
 from qnnconv.files.staging import StagedFiles
 from qnnconv.frontend.reader import read_model
@@ -133,6 +133,7 @@ def _recording(outcome: Outcome) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # a fault of ours in one job must not stop the others either
-        outcome.status = "failed" if isinstance(error, QnnconvError) and not isinstance(error, SdkError) else "error"
+        crashed = isinstance(error, SdkError | BuilderCrash) or not isinstance(error, QnnconvError)
+        outcome.status = "error" if crashed else "failed"
         outcome.problems.append(str(error) if isinstance(error, QnnconvError | OSError) else repr(error))
     outcome.seconds = round(outcome.seconds + time.monotonic() - start, 3)

@@ -88,6 +88,7 @@ def combine(
             graph.name = name
             loaded.append((graph, samples))
             if options.quantizes:  # it is measured alone, as any quantized model is
+                pipeline.run_stages(graph, plan, samples, toolchain)
                 pipeline.build([graph], plan, [samples], toolchain.quiet(), draft)
                 ratios = verify(model, options, draft, graph, samples)
                 graph.notes += [f"{port!r} has an SNR of {ratio} dB" for port, ratio in ratios.items()]

@@ -52,7 +52,6 @@ def deliver(
     No output replaces a source, or a file in `keep`. `accept` may raise to discard the finished drafts.
     """
     from qnnconv.frontend.reader import read_model
-    from qnnconv.outputs.report import write_report
     from qnnconv.outputs.sources import source_files
 
     targets = named_paths(options, WRITTEN)
@@ -76,6 +75,8 @@ def deliver(
         accept(result)
         staged.adopt(sorted(set(draft.parent.iterdir()) - {draft}), targets["output"].parent)
         if report:
+            from qnnconv.outputs.report import write_report
+
             write_report(result, options, report)
     return result
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from qnnconv.errors import SdkError
 from qnnconv.frontend.reader import Model
-from qnnconv.graph import Graph
 from qnnconv.options import Options
 from qnnconv.outputs.binary import write_binary
 from qnnconv.outputs.result import Result
@@ -17,22 +16,18 @@ from qnnconv.sdk.toolchain import Toolchain
 
 
 def write_dlc(model: Model, options: Options, toolchain: Toolchain, draft: Path) -> Result:
-    """The graph is compiled too: the DLC writer takes any op, and only that shows that the HTP does."""
+    """The graph is compiled too: the DLC writer accepts any op, so only compiling shows that the HTP can run it."""
     result, graph = write_binary(model, options, toolchain, draft)
     draft.unlink()
     options.progress("Writing the DLC")
     with SdkProcess(find_sdk(options.sdk), options.verbose, backend="QnnIr") as writer:
-        _serialise(graph, writer, draft)
+        writer.tell("open_context", soc_model=None, share_weights=False)
+        writer.tell("context.begin_dlc_graph", name=graph.name, path=str(draft))
+        send_graph(writer, graph)
+        writer.call("context.write_dlc")
     _remove_timestamps(draft)
     result.size_bytes = draft.stat().st_size
     return result
-
-
-def _serialise(graph: Graph, process: SdkProcess, path: Path) -> None:
-    process.tell("open_context", soc_model=None, share_weights=False)
-    process.tell("context.begin_dlc_graph", name=graph.name, path=str(path))
-    send_graph(process, graph)
-    process.call("context.write_dlc")
 
 
 def _remove_timestamps(path: Path) -> None:

@@ -8,8 +8,9 @@ from pathlib import Path
 from qnnconv.errors import UsageError
 from qnnconv.files.staging import scratch_folder
 from qnnconv.frontend.inference import type_of
+from qnnconv.frontend.proto import pb
 from qnnconv.frontend.reader import Model
-from qnnconv.frontend.weights import element_type
+from qnnconv.frontend.weights import declared_dims, element_type
 from qnnconv.options import Options
 from qnnconv.outputs.ep_context_model import MAX_MODEL, ContextModel
 from qnnconv.outputs.partition.compiling import Split, compile_parts
@@ -26,9 +27,7 @@ MAX_REASONS_SHOWN = 10
 def write_ep_context(model: Model, options: Options, toolchain: Toolchain, draft: Path) -> Result:
     """Write `draft`, and beside it the binaries that it does not embed."""
     if (options.io_layout, options.io_type) != ("model", "model"):
-        raise UsageError(
-            "an EPContext model has the original's inputs and outputs. --io-layout and --io-type need .bin"
-        )
+        raise UsageError("an EPContext model keeps the original's ports. --io-layout and --io-type need .bin")
     options.require_consistent_quantizing()
     options.progress("Planning")
     support = SupportAnalysis(model, options)
@@ -41,9 +40,8 @@ def write_ep_context(model: Model, options: Options, toolchain: Toolchain, draft
         for number, part in enumerate(split.parts, 1):
             suffix = f"_{number}" if len(split.parts) > 1 else ""
             stem = re.sub(r"\.{2,}", ".", draft.stem)  # ONNX Runtime refuses a name with two dots in a row
-            context.add_part(
-                part, None if embedded else part.binary.replace(draft.with_name(f"{stem}_qnn{suffix}.bin"))
-            )
+            beside = draft.with_name(f"{stem}_qnn{suffix}.bin")
+            context.add_part(part, None if embedded else part.binary.replace(beside))
         for tuning in folder.glob("*/*.json"):
             tuning.replace(draft.with_name(tuning.name))
         draft.write_bytes(context.finish())
@@ -96,6 +94,7 @@ def _cpu_notes(support: SupportAnalysis, split: Split) -> list[str]:
 def _port(support: SupportAnalysis, name: str) -> Port:
     """A length that depends on the data is -1."""
     type_ = type_of(support.scope.peek(name))
-    tensor = type_.sequence_type.elem_type.tensor_type if type_.HasField("sequence_type") else type_.tensor_type
-    shape = [dim.dim_value if dim.HasField("dim_value") else -1 for dim in tensor.shape.dim]
-    return Port(name, tuple(shape) if tensor.HasField("shape") else (-1,), element_type(tensor.elem_type or 1))
+    type_ = type_.sequence_type.elem_type if type_.HasField("sequence_type") else type_
+    dims = declared_dims(type_)
+    shape = (-1,) if dims is None else tuple(dim if isinstance(dim, int) else -1 for dim in dims)
+    return Port(name, shape, element_type(type_.tensor_type.elem_type or pb.TensorProto.FLOAT))

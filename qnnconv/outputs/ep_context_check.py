@@ -52,7 +52,7 @@ def _save(path: Path, arrays: Mapping[str, Array]) -> None:
 
 
 def _as_array(value: Any) -> Array:
-    """Of a kind that needs no pickle."""
+    """A tensor or a sequence as one array that can be saved without pickle."""
     array = np.concatenate(value, None) if isinstance(value, list) and value else np.asarray(value)
     return array.astype(str) if array.dtype == object else array
 

@@ -1,16 +1,14 @@
 """Assembling the ONNX model that holds EPContext nodes."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-
-import numpy as np
 
 from qnnconv import __version__
 from qnnconv.errors import QnnconvError
 from qnnconv.frontend.inference import type_of
 from qnnconv.frontend.proto import pb
-from qnnconv.frontend.topology import all_nodes, needed_nodes
-from qnnconv.frontend.weights import external_place
+from qnnconv.frontend.topology import initializers, needed_nodes
+from qnnconv.frontend.weights import external_place, external_tensors, inline_external_data
 from qnnconv.outputs.partition.compiling import CompiledPart
 from qnnconv.outputs.partition.submodels import adapt, initializer, value_info
 from qnnconv.outputs.partition.support import SupportAnalysis
@@ -21,7 +19,7 @@ IR_VERSION, OPSET = 10, 17  # every supported ONNX Runtime loads these
 
 
 class ContextModel:
-    """Has the original's inputs, outputs and metadata."""
+    """The model under construction. It has the original's inputs, outputs and metadata."""
 
     def __init__(self, support: SupportAnalysis, cpu_nodes: Sequence[int]) -> None:
         source = support.source.proto
@@ -65,7 +63,7 @@ class ContextModel:
 
     def finish(self) -> bytes:
         graph = self.proto.graph
-        given = {info.name for info in graph.input} | {each.name for each in graph.initializer}
+        given = {*initializers(graph), *(info.name for info in graph.input)}
         order = needed_nodes(graph.node, (info.name for info in graph.output), given)
         place = {id(node): at for at, node in enumerate(order)}
         graph.node.sort(key=lambda node: place.get(id(node), len(place)))
@@ -86,20 +84,9 @@ class ContextModel:
         """Everything that the CPU's nodes need is in the file, so it does not depend on the original's data."""
         support, inputs = self._support, {port.name for port in self._support.inputs}
         constants = {name: x for name in names if name not in inputs and (x := support.constant(name)) is not None}
-        nodes = [*self.proto.graph.node, *(node for function in self.proto.functions for node in function.node)]
-        external = [(each, external_place(support.source, each)) for each in _external_tensors(nodes)]
-        size = sum(x.size * x.dtype.itemsize for x in constants.values()) + sum(place[2] for _, place in external)
+        size = sum(x.size * x.dtype.itemsize for x in constants.values())
+        size += sum(external_place(support.source, each)[2] for each in external_tensors(self.proto))
         if size > MAX_MODEL:
             raise QnnconvError(f"the CPU's nodes have {size:,} bytes of weights, and an ONNX file holds at most 2 GB")
+        inline_external_data(support.source, self.proto)
         self.proto.graph.initializer.extend(initializer(name, x) for name, x in constants.items())
-        for stored, (file, offset, length) in external:
-            stored.raw_data = np.fromfile(file, np.uint8, length, offset=offset).tobytes()
-            stored.data_location = pb.TensorProto.DEFAULT
-            del stored.external_data[:]
-
-
-def _external_tensors(nodes: "Iterable[pb.NodeProto]") -> "Iterator[pb.TensorProto]":
-    for node in all_nodes(nodes):
-        for attribute in node.attribute:
-            held = (attribute.t, *attribute.g.initializer)
-            yield from (each for each in held if each.data_location == pb.TensorProto.EXTERNAL)

@@ -15,6 +15,7 @@ from qnnconv.errors import QnnconvError
 from qnnconv.graph import Array, DType, Shape
 
 Sample = dict[str, Array]  # a value for each input, or for each output
+MAX_PORT_RANK = 5  # the HTP's limit; a binary flattens a port of a higher rank, and a scalar
 Arrays = Mapping[str, Array] | str | os.PathLike[str]
 
 
@@ -60,9 +61,9 @@ def fit_inputs(ports: Sequence[Port], given: Mapping[str, Array]) -> dict[str, A
 
 
 def _fit(port: Port, array: Array) -> Array:
-    reshaped_at_edge = not 1 <= array.ndim <= 5 and array.size == math.prod(port.shape)
+    is_flattened = not 1 <= array.ndim <= MAX_PORT_RANK and array.size == math.prod(port.shape)
     same_kind = array.dtype.kind == port.dtype.kind or {array.dtype.kind, port.dtype.kind} == {"i", "u"}
-    if not same_kind or not (array.shape == port.shape or reshaped_at_edge):
+    if not same_kind or not (array.shape == port.shape or is_flattened):
         raise QnnconvError(f"the input needed is {port}, but the one given is {array.dtype}{list(array.shape)}")
     if port.dtype.kind in "iu" and array.size:
         limits = np.iinfo(port.dtype if port.dtype.itemsize <= 4 else np.int32)

@@ -6,31 +6,40 @@ import zipfile
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from qnnconv.errors import QnnconvError
 from qnnconv.graph import Array
 from qnnconv.samples.arrays import Arrays, Port, Sample, fit_inputs, read_arrays
-from qnnconv.samples.input_lists import Sample as ListedSample
-from qnnconv.samples.input_lists import is_input_list, read_input_list
-
-Reader = Callable[[int], Mapping[str, Array]]
+from qnnconv.samples.input_lists import ListedSample, is_input_list, read_input_list
 
 
-class Calibration(Sequence[Sample]):
-    def __init__(self, source: "Arrays | Sequence[Mapping[str, Array]]", ports: Sequence[Port]) -> None:
-        self._ports = ports
-        self._label = str(source) if isinstance(source, str | os.PathLike) else "the calibration data"
-        self._count, self._read = _open(source, ports)
-        if not self._count:
-            raise QnnconvError(f"{self._label} holds no samples")
+class LazySamples(Sequence[Sample]):
+    """Each sample is made when it is read."""
+
+    def __init__(self, count: int, make: Callable[[int], Sample]) -> None:
+        self._count, self._make = count, make
 
     def __len__(self) -> int:
         return self._count
 
     def __getitem__(self, index: int) -> Sample:  # type: ignore[override]
-        given, names = self._read(range(self._count)[index]), {port.name for port in self._ports}
+        return self._make(range(self._count)[index])
+
+
+class Calibration(LazySamples):
+    def __init__(self, source: "Arrays | Sequence[Mapping[str, Array]]", ports: Sequence[Port]) -> None:
+        self._ports = ports
+        self._label = str(source) if isinstance(source, str | os.PathLike) else "the calibration data"
+        self._given = _open(source, ports)
+        if not self._given:
+            raise QnnconvError(f"{self._label} holds no samples")
+        super().__init__(len(self._given), self._fitted)
+
+    def _fitted(self, index: int) -> Sample:
+        given, names = self._given[index], {port.name for port in self._ports}
         if names <= given.keys():  # a cut graph and --constant leave some inputs unused
             given = {port.name: _with_batch(given[port.name], port) for port in self._ports}
         try:
@@ -47,22 +56,22 @@ def _with_batch(array: Array, port: Port) -> Array:
     return array[None] if (1, *array.shape) == port.shape else array
 
 
-def _open(source: "Arrays | Sequence[Mapping[str, Array]]", ports: Sequence[Port]) -> tuple[int, Reader]:
+def _open(source: "Arrays | Sequence[Mapping[str, Array]]", ports: Sequence[Port]) -> LazySamples:
     if isinstance(source, Mapping):
         stacked = read_arrays(source)
         count = _common_length({name: array.shape for name, array in stacked.items()}, ports, "the calibration data")
-        return count, lambda index: {name: np.asarray(array[index]) for name, array in stacked.items()}
+        return LazySamples(count, lambda index: {name: np.asarray(array[index]) for name, array in stacked.items()})
     if not isinstance(source, str | os.PathLike):
-        return len(source), lambda index: read_arrays(source[index])
+        return LazySamples(len(source), lambda index: read_arrays(source[index]))
     path = Path(source)
     if path.is_dir():
         files = sorted(file for file in path.iterdir() if file.suffix.lower() == ".npz")
-        return len(files), lambda index: read_arrays(files[index])
+        return LazySamples(len(files), lambda index: read_arrays(files[index]))
     if is_input_list(path):
         lines = read_input_list(path)
-        return len(lines), lambda index: _raw_sample(lines[index], ports, path)
+        return LazySamples(len(lines), lambda index: _raw_sample(lines[index], ports, path))
     archive = _StackedArchive(path)
-    return _common_length(archive.shapes, ports, str(path)), archive.read
+    return LazySamples(_common_length(archive.shapes, ports, str(path)), archive.read)
 
 
 def _common_length(shapes: Mapping[str, tuple[int, ...]], ports: Sequence[Port], label: str) -> int:
@@ -86,8 +95,7 @@ class _StackedArchive:
         except (ValueError, zipfile.BadZipFile, zlib.error) as error:
             raise QnnconvError(f"{path} is not an .npz file of plain arrays in C order ({error})") from None
 
-    def _add(self, name: str, member: object) -> None:
-        assert isinstance(member, zipfile.ZipExtFile)
+    def _add(self, name: str, member: Any) -> None:
         member.MAX_SEEK_READ = 2**18  # seeking reads what it passes, by default 16 MB at a time
         is_first_version = np.lib.format.read_magic(member) == (1, 0)
         read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0

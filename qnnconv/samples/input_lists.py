@@ -7,7 +7,7 @@ from pathlib import Path
 
 from qnnconv.errors import QnnconvError
 
-Sample = Sequence[tuple[str, Path]]  # each input's name, or "" where it goes by its place, and its file
+ListedSample = Sequence[tuple[str, Path]]  # each input's name, or "" if the list gives none, and its file
 
 
 def is_input_list(path: Path) -> bool:
@@ -18,7 +18,7 @@ def is_input_list(path: Path) -> bool:
         return file.read(4) != b"PK\x03\x04"
 
 
-def read_input_list(path: Path) -> list[Sample]:
+def read_input_list(path: Path) -> list[ListedSample]:
     """Paths are relative to the list, or else to the working folder. Whether the files exist is not checked."""
     try:
         lines = [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines()]
@@ -27,8 +27,8 @@ def read_input_list(path: Path) -> list[Sample]:
     return [_sample(line, path.parent) for line in lines if line and line[0] not in "#%"]
 
 
-def _sample(line: str, home: Path) -> Sample:
-    """Spaces part the entries, but a path may hold them too."""
+def _sample(line: str, home: Path) -> ListedSample:
+    """Spaces separate the entries, but a path may hold them too."""
     if ":=" in line:
         entries = re.split(r"(?<=\S)\s+(?=\S+:=)", line)
     else:
@@ -41,4 +41,4 @@ def _find(text: str, home: Path) -> Path:
     return path if _exists(path) and not _exists(home / path) else home / path
 
 
-_exists = os.path.isfile  # which, unlike Path's, takes a name that is too long for no file
+_exists = os.path.isfile  # unlike Path.is_file, it does not raise for a name that is too long

@@ -6,6 +6,7 @@ from qnnconv.graph import DType
 
 _KINDS = {"i": 0, "u": 1, "f": 2, "b": 5}
 _FIXED_POINT = 3  # added to an integer kind
+_BFLOAT16 = 0x0226
 
 
 def type_code(dtype: DType, fixed_point: bool = False) -> int:
@@ -17,4 +18,4 @@ def numpy_type(code: int) -> DType:
     kind, size = {0: "i", 1: "u", 2: "f", 3: "i", 4: "u", 5: "b"}.get(code >> 8), f"{code & 0xFF:x}"
     if kind and size in ("8", "16", "32", "64") and (kind, size) != ("f", "8"):
         return np.dtype(f"{kind}{int(size) // 8}")
-    return np.dtype("V2" if size == "26" else "V1")
+    return np.dtype("V2" if code == _BFLOAT16 else "V1")

@@ -1,4 +1,4 @@
-"""Qualcomm's emulator cannot load a binary whose graphs share weights. It runs a twin that shares none instead."""
+"""Qualcomm's emulator cannot load shared weights, so a binary that has them gets an emulator binary that does not."""
 
 import hashlib
 import platform
@@ -15,4 +15,4 @@ def emulator_binary_path(binary: Path) -> Path:
 
 
 def find_emulator_binary(binary: Path) -> Path | None:
-    return twin if binary.is_file() and (twin := emulator_binary_path(binary)).is_file() else None
+    return path if binary.is_file() and (path := emulator_binary_path(binary)).is_file() else None

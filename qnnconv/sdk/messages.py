@@ -4,6 +4,8 @@ import json
 from typing import IO, Any
 
 Message = dict[str, Any]
+HTP_BACKEND = 6  # its QNN backend ID
+INPUT, OUTPUT, NATIVE, STATIC = 0, 1, 3, 4  # Qnn_TensorType_t: written by the app, read by it, inner, and constant
 
 
 def send(stream: IO[bytes], message: Message, payload: bytes | memoryview = b"") -> None:
@@ -12,8 +14,11 @@ def send(stream: IO[bytes], message: Message, payload: bytes | memoryview = b"")
 
 
 def receive(stream: IO[bytes]) -> Message:
-    """The next message. Its payload is left in the stream."""
+    """The next message, with its raw bytes, if any, among its arguments."""
     line = stream.readline()
     if not line.endswith(b"\n"):
         raise EOFError
-    return json.loads(line)
+    message = json.loads(line)
+    if message["bytes"]:
+        message["arguments"]["payload"] = stream.read(message["bytes"])
+    return message

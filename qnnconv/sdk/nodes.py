@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 
 from qnnconv.graph import Tensor
-from qnnconv.graph.ops import OPS
+from qnnconv.graph.convolutions import is_depthwise
+from qnnconv.graph.ops import OPS, Kind, Trait
 from qnnconv.graph.types import BOOL, FLOAT32, INT32
 from qnnconv.sdk.datatypes import type_code
-from qnnconv.sdk.tensors import NATIVE, describe_tensor
+from qnnconv.sdk.messages import NATIVE
+from qnnconv.sdk.tensors import describe_tensor
 
 _IMPLIED_BY_OUTPUT = ("shape", "dtype")
 _SIGNED = {("StridedSlice", "ranges"), ("Gather", "axis")}
@@ -16,17 +18,16 @@ _SIGNED = {("StridedSlice", "ranges"), ("Gather", "axis")}
 
 def describe_node(tensor: Tensor) -> tuple[str, dict[str, Any]]:
     """The QNN op's name and its parameters."""
-    definition, last = OPS[tensor.op], tensor.rank - 1
+    definition = OPS[tensor.op]
     op, params = definition.qnn, {**definition.qnn_params, **tensor.params}
     assert op is not None, f"{tensor.op} was not lowered"
-    if op in ("LayerNorm", "RmsNorm"):
-        params["axes"] = (last,)
-    elif op == "Conv2d" and 1 < params["group"] == tensor.shape[-1] == tensor.inputs[0].shape[-1]:
+    if Trait.NORM in definition.traits and definition.kind is Kind.ROWWISE:
+        params["axes"] = (tensor.rank - 1,)
+    elif is_depthwise(tensor) and 1 < params["group"] == tensor.shape[-1]:  # QNN's op gives one channel for each
         op = "DepthWiseConv2d"
         del params["group"]
-    return op, {
-        key: _param(value, (op, key) in _SIGNED) for key, value in params.items() if key not in _IMPLIED_BY_OUTPUT
-    }
+    sent = (key for key in params if key not in _IMPLIED_BY_OUTPUT)
+    return op, {key: _param(params[key], (op, key) in _SIGNED) for key in sent}
 
 
 def spare_outputs(tensor: Tensor) -> list[dict[str, Any]]:

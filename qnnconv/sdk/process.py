@@ -6,14 +6,14 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import Any, Self
 
-from qnnconv.errors import SdkError
+from qnnconv.errors import SdkError, how_it_ended
 from qnnconv.sdk.locate import Sdk
 from qnnconv.sdk.messages import receive, send
 
-CHUNK = 2**20
-_START = "import sys; sys.path.append(sys.argv[1]); from qnnconv.sdk.child.__main__ import main; main()"
+PIPE_BYTES = 2**20  # the most that Linux allows by default
+_START = "import sys; sys.path.append(sys.argv[1]); from qnnconv.sdk.child.server import main; main()"
 
 
 class SdkProcess:
@@ -30,7 +30,7 @@ class SdkProcess:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=None if self.verbose else self._log,
-            pipesize=CHUNK if sys.platform == "linux" else -1,
+            pipesize=PIPE_BYTES if sys.platform == "linux" else -1,
         )
         assert self._child.stdin and self._child.stdout
         self._requests, self._replies = self._child.stdin, self._child.stdout
@@ -63,25 +63,18 @@ class SdkProcess:
         with self._watching():
             send(self._requests, {"call": call, "arguments": arguments, "reply": False}, payload)
 
-    def ask(self, call: str, payload: bytes | memoryview = b"", /, **arguments: Any) -> None:
+    def ask(self, call: str, /, **arguments: Any) -> None:
         """Make a request whose result `answer` waits for."""
         with self._watching():
-            send(self._requests, {"call": call, "arguments": arguments, "reply": True}, payload)
+            send(self._requests, {"call": call, "arguments": arguments, "reply": True})
             self._requests.flush()
 
-    def answer(self, sink: IO[bytes] | None = None) -> Any:
-        """The result of the oldest unanswered request. Its raw bytes, if any, are written to `sink`."""
+    def answer(self) -> Any:
+        """The result of the oldest unanswered request."""
         with self._watching():
             reply = receive(self._replies)
         if reply["failure"]:
             raise SdkError(reply["failure"])
-        for start in range(0, reply["bytes"], CHUNK):
-            wanted = min(CHUNK, reply["bytes"] - start)
-            with self._watching():
-                if len(chunk := self._replies.read(wanted)) < wanted:
-                    raise EOFError
-            assert sink is not None
-            sink.write(chunk)
         return reply["result"]
 
     def call(self, call: str, /, **arguments: Any) -> Any:
@@ -98,7 +91,4 @@ class SdkProcess:
         try:
             yield
         except (EOFError, OSError):
-            status = self._child.wait()
-            how = f"signal {-status}" if status < 0 else f"exit status {status}"
-            hint = " (the system may have run out of memory)" if status == -9 else ""
-            raise SdkError(f"Qualcomm's SDK crashed with {how}{hint}") from None
+            raise SdkError(f"Qualcomm's SDK crashed with {how_it_ended(self._child.wait())}") from None

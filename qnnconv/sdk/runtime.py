@@ -18,9 +18,8 @@ from qnnconv.sdk.compiler import version_of
 from qnnconv.sdk.datatypes import numpy_type
 from qnnconv.sdk.emulator import ON_EMULATOR, emulator_binary_path, find_emulator_binary
 from qnnconv.sdk.locate import find_sdk
+from qnnconv.sdk.messages import HTP_BACKEND
 from qnnconv.sdk.process import SdkProcess
-
-HTP_BACKEND = 6
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ class Session:
             raise QnnconvError(f"{path} is not a QNN context binary: it is empty")
         self._lock, self._resources = threading.RLock(), contextlib.ExitStack()
         self._release = weakref.finalize(self, self._resources.close)
-        self._buffers: Buffers | None = None  # there while the graphs are loaded
+        self._buffers: Buffers | None = None  # None unless the graphs are loaded
         self._child_is_used = False
         try:
             found = self._open(self._path)
@@ -124,16 +123,17 @@ class Session:
             raise QnnconvError(f"{self._path} is for QNN backend {self._backend}, not for the HTP")
         if self._buffers is not None:
             return self._buffers
-        twin = find_emulator_binary(self._path) if ON_EMULATOR and len(self.info.graphs) > 1 else None
-        if twin or self._child_is_used:
-            self._open(twin or self._path)
+        may_need_emulator_binary = ON_EMULATOR and len(self.info.graphs) > 1
+        emulator_binary = find_emulator_binary(self._path) if may_need_emulator_binary else None
+        if emulator_binary or self._child_is_used:
+            self._open(emulator_binary or self._path)
         self._child_is_used = True
         self._process.open_backend("QnnHtp")
         try:
             self._process.call("load_binary")
         except SdkError as error:
             needs = f"it is damaged, or this SDK is older than the {self.info.sdk_version} that built it"
-            if ON_EMULATOR and len(self.info.graphs) > 1 and not twin:
+            if may_need_emulator_binary and not emulator_binary:
                 needs += (
                     ", or its graphs share weights, which the emulator cannot load. "
                     f"That takes the {emulator_binary_path(self._path).name} that comes without --no-emulator"

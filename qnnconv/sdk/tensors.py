@@ -8,15 +8,14 @@ import numpy as np
 from qnnconv.graph import Array, DType, Shape, Tensor
 from qnnconv.graph.encoding import Encoding
 from qnnconv.sdk.datatypes import type_code
+from qnnconv.sdk.messages import INPUT, NATIVE, OUTPUT, STATIC
 
-INPUT, OUTPUT, NATIVE, STATIC = 0, 1, 3, 4
-STRIP = 64
+STRIP = 64  # columns that are transposed at a time
 
 
 def describe_tensor(tensor: Tensor) -> dict[str, Any]:
-    role = (
-        STATIC if tensor.is_constant else INPUT if tensor.op == "Input" else NATIVE if tensor.name is None else OUTPUT
-    )
+    computed = NATIVE if tensor.name is None else OUTPUT
+    role = STATIC if tensor.is_constant else INPUT if tensor.op == "Input" else computed
     encoding = tensor.encoding
     return {
         "role": role,
@@ -36,7 +35,7 @@ def _describe_encoding(encoding: Encoding, tensor: Tensor) -> dict[str, Any]:
             spec["block"] = [size // count for size, count in zip(tensor.shape, counts)]
         else:
             spec["axis"] = 3
-    elif len(encoding.axes) == 2:  # blocks beside integers
+    elif len(encoding.axes) == 2:  # blocks, with integer activations
         factors = encoding.block_multiples(2)
         assert factors is not None, "lowering keeps no other blocks"
         scale, counts = factors[0], factors[0].shape
@@ -53,7 +52,7 @@ def _text(numbers: Array) -> str:
 
 
 def _needs_float_blocks(encoding: Encoding, shape: Shape) -> bool:
-    """Beside fp16, an encoding per axis has its zero points ignored, and is refused for some depths."""
+    """With fp16 activations the SDK ignores the zero points of a per-axis encoding, and refuses some depths."""
     plain = 2 not in encoding.axes and not encoding.zero_point.any() and encoding.scale.min() > 0
     return not (plain and encoding.bits > 2 and shape[2] % 8 == 0)
 

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -9,10 +10,12 @@ import pytest
 from support import cpu_values, make_model, normal
 
 import qnnconv
+from qnnconv.pipeline import STAGES
 from qnnconv.sdk.chips import find_soc
 
 MODELS = Path(__file__).parents[2] / "models"
 DIGITS, DIGIT = MODELS / "digits.onnx", MODELS / "digits_inputs.npz"
+STAGE_NAMES = {stage.__name__ for stage in STAGES}
 
 
 def run(*arguments, python=()):
@@ -34,7 +37,25 @@ def test_convert_inspect_and_run(tmp_path):
 
 
 def test_verbose_shows_the_sdks_log(tmp_path):
-    assert "<W>" in run(DIGITS, "-o", tmp_path / "m.bin", "-v", "--no-cache").stderr
+    log = run(DIGITS, "-o", tmp_path / "m.bin", "-v", "--no-cache").stderr
+    assert "<W>" in log
+    assert "--- graph" not in log
+
+
+def listed_stages(log, graph):
+    return set(re.findall(rf"^--- graph '{graph}' after (\w+)$", log, re.M))
+
+
+def test_twice_verbose_lists_the_graph_after_each_stage(tmp_path):
+    log = run(DIGITS, "-o", tmp_path / "m.bin", "-vv").stderr
+    assert listed_stages(log, r"\w+") == STAGE_NAMES
+    assert re.search(r"= Conv2d\(.*: float16\[.*# '/0/Conv'", log)
+
+
+def test_twice_verbose_lists_each_graph_of_a_combined_binary(tmp_path):
+    graphs = ["--graph", "exact", "--graph", "small", "--precision", "w8f16"]
+    log = run("combine", DIGITS, "-o", tmp_path / "m.bin", "--no-emulator", "-vv", *graphs).stderr
+    assert listed_stages(log, "exact") == listed_stages(log, "small") == STAGE_NAMES
 
 
 def test_the_option_that_an_open_dimension_prints_can_be_pasted(tmp_path):
@@ -69,6 +90,7 @@ def test_help_and_a_plain_conversion_import_nothing_slow(tmp_path):
     assert "click" in (for_help := imported("--help"))
     assert "numpy" not in for_help
     assert not {"onnx", "onnxruntime"} & imported(DIGITS, "-o", tmp_path / "m.bin")
+    assert "msgspec" not in imported(DIGITS, "-o", tmp_path / "m.bin", "--no-cache")
 
 
 def test_lists():

@@ -10,7 +10,7 @@ import pytest
 from support import make_model, normal
 
 import qnnconv
-from qnnconv.frontend import builder
+from qnnconv.frontend import builder, registry
 from qnnconv.frontend.reader import read_model
 from qnnconv.options import READ, TYPES, WRITTEN, Options
 from qnnconv.outputs.cache.key import Uncacheable, cache_key
@@ -94,7 +94,9 @@ def test_external_data_inside_a_subgraph_is_a_source(tmp_path):
         " else_branch = b () => (float[2] q) { q = Constant<value = float[2] {3, 4}>() }>",
         {"c": True},
     )
-    model.graph.node[0].attribute[0].g.node[0].attribute[0].t.external_data.add(key="location", value="deep.data")
+    tensor = model.graph.node[0].attribute[0].g.node[0].attribute[0].t
+    tensor.data_location = onnx.TensorProto.EXTERNAL
+    tensor.external_data.add(key="location", value="deep.data")
     onnx.save(model, tmp_path / "m.onnx")
     (tmp_path / "deep.data").write_bytes(bytes(8))
     assert tmp_path / "deep.data" in source_files(read_model(tmp_path / "m.onnx"), Options())["model"]
@@ -160,7 +162,7 @@ def test_what_no_key_covers_bypasses_the_cache(monkeypatch):
     for options in [{"verbose": True}, {"inputs": iter([])}, *side_outputs]:
         with pytest.raises(Uncacheable):
             key_of(DIGITS, **options)
-    monkeypatch.setitem(builder._REGISTRY, ("mine", "Op"), type("Mine", (builder.OpBuilder,), {}))
+    monkeypatch.setitem(registry.REGISTERED, ("mine", "Op"), type("Mine", (builder.OpBuilder,), {}))
     with pytest.raises(Uncacheable):
         key_of(DIGITS)
 
@@ -185,6 +187,8 @@ def test_no_damage_to_an_entry_is_served(tmp_path):
     flipped = [whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in range(len(whole))]
     for damaged in [b"", whole[: len(whole) // 2], *flipped, whole]:
         path.write_bytes(damaged)
+        for file in (tmp_path / "out").iterdir():
+            file.unlink()
         result = entry.restore(tmp_path / "out/m.onnx")
         found = {file.name: file.read_bytes() for file in (tmp_path / "out").iterdir()}
         assert (result, found) in [(None, {}), ({"size": 12345}, files)]
@@ -194,6 +198,12 @@ def test_no_damage_to_an_entry_is_served(tmp_path):
     assert entry.restore(tmp_path / "out/other.onnx") is None
     path.rename(path.with_stem("b" * 64))
     assert Entry("b" * 64).restore(tmp_path / "out/m.onnx") is None
+
+
+def test_a_miss_leaves_other_files_alone(tmp_path):
+    (other := tmp_path / "notes.txt").write_text("mine")
+    assert Entry("a" * 64).restore(tmp_path / "m.bin") is None
+    assert other.read_text() == "mine"
 
 
 def test_the_least_recently_used_entries_go_first(tmp_path, monkeypatch):

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from qnnconv.frontend.reader import Model
+from qnnconv.frontend.registry import REGISTERED, entry_points
 from qnnconv.options import TYPES, WRITTEN, Options, named_paths
 from qnnconv.sdk.locate import Sdk
 
@@ -38,7 +39,10 @@ def cache_key(model: Model, options: Options, sources: Mapping[str, list[Path]],
     parts["output"] = Path(options.output or "").suffix.lower()
     parts["report"] = options.verify and options.reports_html  # then the result has each layer's SNR
     parts["sdk"] = [sysconfig.get_platform(), _library_hash(sdk.library("QnnHtp"))]
-    return hashlib.sha256(json.dumps([parts, _software()], default=_spelt_out).encode()).hexdigest()
+    parts["packages"], parts["versions"] = _installed(tuple(sys.path))
+    if any(builder.__module__.partition(".")[0] not in parts["packages"] for builder in list(REGISTERED.values())):
+        raise Uncacheable  # the calling program has registered a builder
+    return hashlib.sha256(json.dumps(parts, default=_spelt_out).encode()).hexdigest()
 
 
 def _spelt_out(value: Any) -> Any:
@@ -64,18 +68,10 @@ def _library_hash(path: Path) -> list[Any]:
         return [size, hashlib.sha256(head + file.read()).hexdigest()]
 
 
-def _software() -> Any:
-    packages, libraries = _installed(tuple(sys.path))
-    registry = getattr(sys.modules.get("qnnconv.frontend.builder"), "_REGISTRY", {})
-    if any(builder.__module__.partition(".")[0] not in packages for builder in list(registry.values())):
-        raise Uncacheable  # the calling program has registered a builder
-    return packages, libraries
-
-
 @functools.lru_cache(1)
-def _installed(_search_path: tuple[str, ...]) -> tuple[dict[str, Any], dict[str, Any]]:
+def _installed(search_path: tuple[str, ...]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Our own source and that of every package of builders, as code changes more often than version numbers do."""
-    entries = importlib.metadata.entry_points(group="qnnconv.op_builders")
+    entries = entry_points(search_path)
     names = sorted({"qnnconv", *(entry.module.partition(".")[0] for entry in entries)})
     versions: dict[str, Any] = {"entry points": sorted((entry.name, entry.value) for entry in entries)}
     for library in _LIBRARIES:

@@ -4,9 +4,9 @@ import contextlib
 import json
 import os
 import shutil
-import zipfile
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 import platformdirs
 
@@ -32,10 +32,11 @@ class Entry:
 
     def restore(self, draft: Path) -> dict[str, Any] | None:
         """Write the files as `draft` and beside it. None, and no files, if the entry is missing or damaged."""
+        places: dict[str, Path] = {}
         try:
-            with zipfile.ZipFile(self._path) as archive:  # which checks each member's CRC as it is read
+            with ZipFile(self._path) as archive:  # which checks each member's CRC as it is read
                 record = json.loads(archive.read(_RESULT))
-                # The files beside an output are named after it, and it may name them.
+                # An EPContext model refers to the files beside it by names that come from its own, so that must match.
                 if record["key"] != self._key or (record["beside"] and record["name"] != draft.name):
                     return None
                 places = {_MAIN: draft} | {_BESIDE + name: draft.with_name(name) for name in record["beside"]}
@@ -43,8 +44,8 @@ class Entry:
                     with archive.open(member) as source, place.open("wb") as sink:
                         shutil.copyfileobj(source, sink, _CHUNK)
         except Exception:  # damage shows as any of a dozen errors, and the cure is always to convert again
-            for file in draft.parent.iterdir():
-                file.unlink()
+            for place in places.values():
+                place.unlink(missing_ok=True)
             return None
         with contextlib.suppress(OSError):
             os.utime(self._path)  # marks it as recently used
@@ -58,10 +59,7 @@ class Entry:
         record = {"key": self._key, "name": draft.name, "beside": [file.name for file in beside], "result": result}
         with contextlib.suppress(OSError, QnnconvError):
             self._path.parent.mkdir(0o700, parents=True, exist_ok=True)  # it holds the user's weights
-            with (
-                StagedFiles() as staged,
-                zipfile.ZipFile(staged.add(self._path), "w", strict_timestamps=False) as archive,
-            ):
+            with StagedFiles() as staged, ZipFile(staged.add(self._path), "w", strict_timestamps=False) as archive:
                 archive.writestr(_RESULT, json.dumps(record))
                 archive.write(draft, _MAIN)
                 for file in beside:

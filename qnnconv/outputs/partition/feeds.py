@@ -1,4 +1,4 @@
-"""Sample inputs for a model that is split, and what they become at each part's edge."""
+"""Sample inputs for a model that is split, and what they become at each part's inputs."""
 
 import contextlib
 import dataclasses
@@ -10,19 +10,22 @@ import numpy as np
 
 from qnnconv.checking.reference import CpuSession
 from qnnconv.errors import QnnconvError
-from qnnconv.frontend.wrapper import edge_form, is_edge_type
+from qnnconv.frontend.wrapper import as_binary_port, is_port_type
 from qnnconv.graph import Array
 from qnnconv.options import Options
 from qnnconv.outputs.partition.submodels import Crossing
 from qnnconv.outputs.partition.support import SupportAnalysis
 from qnnconv.samples.arrays import Sample, fit_inputs, read_arrays
+from qnnconv.samples.calibration import Calibration, LazySamples
 from qnnconv.samples.made_up import made_up_inputs
 
 
 class Feeds:
     def __init__(self, support: SupportAnalysis, options: Options) -> None:
         self._support, self._options = support, options
-        self._ports = [edge_form(port) for port in support.inputs if is_edge_type(port.dtype) and 0 not in port.shape]
+        self._ports = [
+            as_binary_port(port) for port in support.inputs if is_port_type(port.dtype) and 0 not in port.shape
+        ]
 
     @functools.cached_property
     def sample(self) -> Sample:
@@ -36,12 +39,10 @@ class Feeds:
     def on_cpu(self, names: Sequence[str]) -> Callable[[Sample], Sample]:
         """A function from the model's inputs to these tensors, as the original computes them."""
         support = self._support
-        fixed = {
-            name: x.value.astype(x.dtype) for name in support.fixed_inputs if (x := support.constant(name)) is not None
-        }
-        inputs = {port.name for port in support.inputs}
-        if inputs.issuperset(names):
+        if {port.name for port in support.inputs}.issuperset(names):
             return lambda feeds: {name: feeds[name] for name in names}
+        constants = {name: support.constant(name) for name in support.fixed_inputs}
+        fixed = {name: x.value.astype(x.dtype) for name, x in constants.items() if x is not None}
         session = CpuSession(support.source, names)
         return lambda feeds: session.run(feeds | fixed)
 
@@ -50,20 +51,18 @@ class Feeds:
         options, names = self._options, [each.outer.name for each in inputs]
         compute = functools.cache(lambda: self.on_cpu(names))
 
-        def at_edge(feeds: Sample) -> Sample:
+        def at_ports(feeds: Sample) -> Sample:
             values = compute()(feeds)
             return {inner.name: values[outer.name].astype(inner.dtype).reshape(inner.shape) for outer, inner in inputs}
 
         sample, calibration = None, options.calibration
         if calibration is not None:
-            from qnnconv.samples.calibration import Calibration
-
             samples = Calibration(calibration, self._ports)
-            calibration = _Computed(len(samples), lambda index: at_edge(self._as_in_model(samples[index])))
+            calibration = LazySamples(len(samples), lambda index: at_ports(self._as_in_model(samples[index])))
         if options.inputs is not None or (calibration is None and not self._support.producer.keys().isdisjoint(names)):
             given = None if options.inputs is None else self.sample  # faults in the user's own must show
             with contextlib.suppress(QnnconvError):  # ONNX Runtime may lack a custom op; the part then makes some up
-                sample = at_edge(given or self.sample)
+                sample = at_ports(given or self.sample)
         applied: dict[str, Any] = {"input_shapes": {}, "dims": {}, "constants": {}, "outputs": (), "cpu_nodes": ()}
         return dataclasses.replace(
             options, inputs=sample, calibration=calibration, verify=False, cpu_fallback=False, **applied
@@ -77,16 +76,3 @@ class Feeds:
             return {p.name: np.reshape(arrays.get(p.name, ()), p.shape).astype(p.dtype) for p in ports}
         except ValueError as error:
             raise QnnconvError(f"the inputs needed are {', '.join(map(str, ports))}: {error}") from None
-
-
-class _Computed(Sequence[Sample]):
-    """Each sample is worked out when it is read, so that memory does not grow with their number."""
-
-    def __init__(self, count: int, compute: Callable[[int], Sample]) -> None:
-        self._count, self._compute = count, compute
-
-    def __len__(self) -> int:
-        return self._count
-
-    def __getitem__(self, index: int) -> Sample:  # type: ignore[override]
-        return self._compute(index)

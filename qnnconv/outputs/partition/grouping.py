@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from qnnconv.errors import Obstacle
 from qnnconv.frontend.topology import all_nodes, origin_of
-from qnnconv.frontend.wrapper import is_edge_type
+from qnnconv.frontend.wrapper import is_port_type
 from qnnconv.outputs.partition.support import SupportAnalysis
 
 # Beside CPU nodes, a part made of these alone would cost a round trip and save nothing.
@@ -30,11 +30,10 @@ def group_nodes(support: SupportAnalysis, on_cpu: Iterable[int]) -> Grouping:
     while True:
         _follow_wide_integers(support, live, cpu)
         parts = _parts(support, live, cpu)
-        stuck = {support.producer[name] for part in parts for name in part.outputs if not _can_cross(support, name)} | {
-            at
-            for part in parts
-            for at in _readers(support, part, [n for n in part.inputs if not _can_cross(support, n)])
-        }
+        stuck = set[int]()
+        for part in parts:
+            stuck |= {support.producer[name] for name in part.outputs if not _can_cross(support, name)}
+            stuck |= _readers(support, part, (name for name in part.inputs if not _can_cross(support, name)))
         if not cpu.isdisjoint(live):
             idle = [part for part in parts if all(support.nodes[at].op_type in _NO_WORK for at in part.nodes)]
             stuck.update(at for part in idle for at in part.nodes)
@@ -49,9 +48,8 @@ def blamed_nodes(support: SupportAnalysis, part: Part, obstacles: Iterable[Obsta
     inputs, outputs = ([name for name, op in origins if op == side] for side in ("input", "output"))
     named = {at for at in part.nodes if not origins.isdisjoint(map(origin_of, all_nodes([support.nodes[at]])))}
     writers = {support.producer[name] for name in outputs if name in part.outputs}
-    folded = [
-        name for at in support.folded if origin_of(support.nodes[at]) in origins for name in support.nodes[at].output
-    ]
+    folded_nodes = (support.nodes[at] for at in support.folded)
+    folded = [name for node in folded_nodes if origin_of(node) in origins for name in node.output]
     return named | writers | _readers(support, part, inputs + folded)
 
 
@@ -61,7 +59,7 @@ def _readers(support: SupportAnalysis, part: Part, names: Iterable[str]) -> set[
 
 
 def _live_nodes(support: SupportAnalysis) -> list[int]:
-    """Those that remain to be run once constants are folded."""
+    """The nodes that remain to be run once constants are folded."""
     wanted, live = set(support.outputs), []
     for at in reversed(range(len(support.nodes))):
         if at not in support.folded and not wanted.isdisjoint(support.nodes[at].output):
@@ -72,7 +70,7 @@ def _live_nodes(support: SupportAnalysis) -> list[int]:
 
 def _can_cross(support: SupportAnalysis, name: str) -> bool:
     tensor = support.tensor(name)
-    return tensor is not None and tensor.size > 0 and is_edge_type(tensor.dtype) and "\0" not in name
+    return tensor is not None and tensor.size > 0 and is_port_type(tensor.dtype) and "\0" not in name
 
 
 def _follow_wide_integers(support: SupportAnalysis, live: list[int], cpu: set[int]) -> None:

@@ -8,8 +8,9 @@ import numpy as np
 
 from qnnconv.frontend.proto import pb
 from qnnconv.frontend.reader import Model
+from qnnconv.frontend.topology import initializers
 from qnnconv.frontend.weights import tensor_type, type_code
-from qnnconv.frontend.wrapper import edge_form, is_edge_type
+from qnnconv.frontend.wrapper import as_binary_port, is_port_type
 from qnnconv.graph import Array, Tensor
 from qnnconv.graph.names import NamePool
 from qnnconv.outputs.partition.grouping import Part
@@ -24,13 +25,8 @@ class Crossing(NamedTuple):
     inner: Port
 
 
-class Submodel(NamedTuple):
-    model: Model
-    inputs: list[Crossing]
-    outputs: list[Crossing]
-
-
-def submodel(support: SupportAnalysis, part: Part) -> Submodel:
+def submodel(support: SupportAnalysis, part: Part) -> tuple[Model, list[Crossing], list[Crossing]]:
+    """The model, its inputs and its outputs."""
     source = support.source.proto
     proto = pb.ModelProto(ir_version=source.ir_version, opset_import=source.opset_import, functions=source.functions)
     if not any(each.domain in ("", "ai.onnx") for each in source.opset_import):
@@ -45,7 +41,7 @@ def submodel(support: SupportAnalysis, part: Part) -> Submodel:
     graph.node.extend(support.nodes[at] for at in part.nodes)
     for outer, inner in outputs:
         adapt(graph, outer, inner, support.names)
-    return Submodel(Model(proto, support.source.path), inputs, outputs)
+    return Model(proto, support.source.path), inputs, outputs
 
 
 def adapt(graph: "pb.GraphProto", source: Port, target: Port, names: NamePool) -> None:
@@ -53,7 +49,8 @@ def adapt(graph: "pb.GraphProto", source: Port, target: Port, names: NamePool) -
     name = source.name
     if source.dtype != target.dtype:
         cast = names.get_unique_name("cast") if source.shape != target.shape else target.name
-        node = graph.node.add(op_type="Cast", input=[name], output=[name := cast])
+        node = graph.node.add(op_type="Cast", input=[name], output=[cast])
+        name = cast
         node.attribute.add(name="to", type=pb.AttributeProto.INT, i=type_code(target.dtype))
     if source.shape != target.shape:
         graph.initializer.append(initializer(shape := names.get_unique_name("shape"), np.array(target.shape, np.int64)))
@@ -66,7 +63,7 @@ def value_info(port: Port) -> "pb.ValueInfoProto":
 
 def initializer(name: str, value: Array | Tensor) -> "pb.TensorProto":
     array = value.value.astype(value.dtype, copy=False) if isinstance(value, Tensor) else value
-    if is_edge_type(array.dtype):
+    if is_port_type(array.dtype):
         return pb.TensorProto(name=name, dims=array.shape, data_type=type_code(array.dtype), raw_data=array.tobytes())
     from onnx.numpy_helper import from_array
 
@@ -77,7 +74,7 @@ def _crossing(support: SupportAnalysis, name: str) -> Crossing:
     tensor = support.tensor(name)
     assert tensor is not None
     outer = Port(name, tensor.shape, tensor.dtype)
-    inner = edge_form(outer)
+    inner = as_binary_port(outer)
     return Crossing(
         outer, inner if inner == outer else dataclasses.replace(inner, name=support.names.get_unique_name(name))
     )
@@ -88,19 +85,16 @@ def _add_constants(graph: "pb.GraphProto", support: SupportAnalysis, names: Iter
 
     What was worked out from the shape of a run-time tensor comes as its value.
     """
-    source, fixed = support.source.proto.graph, support.fixed_inputs
-    dense = {each.name: each for each in source.initializer if each.name not in fixed}
-    sparse = {each.values.name: each for each in source.sparse_initializer if each.values.name not in fixed}
+    stored = initializers(support.source.proto.graph)
     stack, seen, copied = sorted(names), set[str](), set[int]()
     while stack:
         if (name := stack.pop()) in seen or (constant := support.constant(name)) is None:
             continue
         seen.add(name)
         at = support.producer.get(name)
-        if name in dense:
-            graph.initializer.append(dense[name])
-        elif name in sparse:
-            graph.sparse_initializer.append(sparse[name])
+        if name in stored and name not in support.fixed_inputs:
+            is_dense = isinstance(stored[name], pb.TensorProto)
+            (graph.initializer if is_dense else graph.sparse_initializer).append(stored[name])  # type: ignore[arg-type]
         elif at is not None and all(support.constant(each) is not None for each in support.reads[at]):
             copied.add(at)
             stack += support.reads[at]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from qnnconv.errors import Obstacle, UnsupportedModel, UsageError
+from qnnconv.errors import BuilderCrash, Obstacle, UnsupportedModel, UsageError
 from qnnconv.frontend.inference import type_of
 from qnnconv.frontend.proto import pb
 from qnnconv.frontend.reader import Model
@@ -15,7 +15,7 @@ from qnnconv.options import Options
 
 
 class SupportAnalysis:
-    """Nodes go by their place in `nodes`, which is an order that they can run in."""
+    """A node is known by its index in `nodes`, which are in topological order."""
 
     def __init__(self, source: Model, options: Options) -> None:
         self.source, self.outputs = source, output_names(source, options)
@@ -50,6 +50,10 @@ class SupportAnalysis:
         except UnsupportedModel as too_large:  # the CPU need not unroll it
             model.obstacles, model.budget.nodes = too_large.obstacles, spent
             scope.skip(node)
+        except BuilderCrash:
+            if not chosen:
+                raise
+            scope.skip(node)
         outputs = [name for name in node.output if name]
         failed = model.failures > failures
         if not failed and all((x := self.tensor(name)) is not None and x.is_constant for name in outputs):
@@ -64,7 +68,6 @@ class SupportAnalysis:
 
 def _matches(nodes: "Sequence[pb.NodeProto]", patterns: Sequence[str]) -> list[bool]:
     """Whether each node, or one in its subgraphs, has a name or an op that fits a pattern."""
-    patterns = [patterns] if isinstance(patterns, str) else patterns
     labels = [{label for inner in all_nodes([node]) for label in origin_of(inner)} for node in nodes]
     chosen = [False] * len(nodes)
     for pattern in patterns:

@@ -91,8 +91,8 @@ def _counts(subject: str, counts: Mapping[str, int]) -> Element:
 
 
 def _chart(subject: str, unit: str, values: Mapping[str, int]) -> Element:
-    most = max([1, *values.values()])
-    return _table([subject, unit, ""], [[name, f"{value:,}", _bar(value / most)] for name, value in values.items()])
+    largest = max([1, *values.values()])
+    return _table([subject, unit, ""], [[name, f"{value:,}", _bar(value / largest)] for name, value in values.items()])
 
 
 def _bar(share: float) -> Element:

@@ -5,6 +5,10 @@ from enum import IntEnum
 from typing import Any
 
 u32, u64, ptr = c.c_uint32, c.c_uint64, c.c_void_p
+_API_VERSION_AT, _TABLE_AT, _SYSTEM_TABLE_AT = 16, 40, 32  # byte offsets in QnnInterface_t and QnnSystemInterface_t
+_ERROR_CODE_MASK = 0xFFFF
+_OPTION_CUSTOM = 0  # in each Qnn*_Config_t: the setting is the backend's own
+_CONFIG_BYTES = 128  # more than any config structure takes, so that the fields that we do not set are zero
 
 
 class Call(IntEnum):
@@ -110,19 +114,19 @@ class Library:
     """One of the SDK's libraries, called through its function table."""
 
     def __init__(self, path: str, system: bool = False) -> None:
-        entry, table_offset = ("QnnSystemInterface_getProviders", 32) if system else ("QnnInterface_getProviders", 40)
+        entry = "QnnSystemInterface_getProviders" if system else "QnnInterface_getProviders"
         providers = c.POINTER(ptr)()
         try:
             getattr(c.CDLL(path), entry)(c.byref(providers), c.byref(u32()))
         except (OSError, AttributeError) as error:
             raise Failure(f"{path} is not a QNN library that this machine can load: {error}") from None
         self.backend_id = c.cast(providers[0], c.POINTER(u32))[0]
-        self.api_version = tuple(c.cast(providers[0] + 16, c.POINTER(u32))[:2])
-        self._table = c.cast(providers[0] + table_offset, c.POINTER(ptr))
+        self.api_version = tuple(c.cast(providers[0] + _API_VERSION_AT, c.POINTER(u32))[:2])
+        self._table = c.cast(providers[0] + (_SYSTEM_TABLE_AT if system else _TABLE_AT), c.POINTER(ptr))
 
     def status(self, call: Call | SystemCall, *args: Any) -> int:
         types = [OpConfig if isinstance(arg, OpConfig) else ptr for arg in args]
-        return c.CFUNCTYPE(u64, *types)(self._table[call])(*args) & 0xFFFF
+        return c.CFUNCTYPE(u64, *types)(self._table[call])(*args) & _ERROR_CODE_MASK
 
     def __call__(self, call: Call | SystemCall, *args: Any) -> None:
         if status := self.status(call, *args):
@@ -137,8 +141,8 @@ class Library:
 
 def custom_configs(*settings: bytes) -> Any:
     """The null-ended list of backend-specific settings that the create calls take."""
-    buffers = [c.create_string_buffer(setting, 128) for setting in settings]
-    wrappers = [(u64 * 16)(0, c.addressof(buffer)) for buffer in buffers]
+    buffers = [c.create_string_buffer(setting, _CONFIG_BYTES) for setting in settings]
+    wrappers = [(u64 * (_CONFIG_BYTES // 8))(_OPTION_CUSTOM, c.addressof(buffer)) for buffer in buffers]
     configs: Any = (ptr * (len(settings) + 1))(*map(c.addressof, wrappers))
     configs.keep_alive = buffers, wrappers
     return configs

@@ -5,18 +5,19 @@ import struct
 from pathlib import Path
 
 from qnnconv.sdk.child.abi import Call, Failure, Library, custom_configs
+from qnnconv.sdk.messages import HTP_BACKEND
 
-HTP = 6
 API_MAJOR = 2
 OLDEST_API_MINOR = 38
-LOG_ERRORS, LOG_WARNINGS = 1, 2
+LOG_ERRORS, LOG_WARNINGS = 1, 2  # QnnLog_Level_t
+DEVICE_OPTION_SOC = 0  # QnnHtpDevice_ConfigOption_t
 
 
 class Backend:
     def __init__(self, path: str, verbose: bool) -> None:
         self.call = Library(path)
         major, minor = self.call.api_version
-        if "QnnHtp" in Path(path).name and self.call.backend_id != HTP:
+        if "QnnHtp" in Path(path).name and self.call.backend_id != HTP_BACKEND:
             raise Failure(f"{path} is QNN backend {self.call.backend_id}, not the HTP. Choose another SDK with --sdk")
         if major != API_MAJOR or minor < OLDEST_API_MINOR:
             raise Failure(
@@ -33,7 +34,7 @@ class Backend:
         return (text.value or b"").decode()
 
     def device(self, soc_model: int) -> c.c_void_p:
-        config = custom_configs(struct.pack("3I", 0, soc_model, soc_model))  # releases differ on the word they read
+        config = custom_configs(struct.pack("3I", DEVICE_OPTION_SOC, soc_model, soc_model))  # SDKs read either word
         try:
             return self.call.create(Call.DEVICE_CREATE, self.log, config)
         except Failure as failure:

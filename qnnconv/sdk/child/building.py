@@ -2,7 +2,6 @@
 
 import ctypes as c
 import struct
-from enum import IntEnum
 from typing import Any
 
 from qnnconv.sdk.child import abi
@@ -10,44 +9,37 @@ from qnnconv.sdk.child.abi import Call, Failure, custom_configs
 from qnnconv.sdk.child.backend import Backend
 from qnnconv.sdk.child.quantization import set_quantization
 from qnnconv.sdk.child.streaming import file_as_buffer
+from qnnconv.sdk.messages import STATIC
 
-STATIC = 4
 PROFILE_BASIC = 1
-UNDEFINED = 0x7FFFFFFF
-INT32, FLOAT32 = 0x0032, 0x0232
-
-
-class GraphOption(IntEnum):
-    """QnnHtpGraph_ConfigOption_t"""
-
-    OPTIMIZATION = 1
-    PRECISION = 2
-    VTCM_SIZE = 3
-
-
-FINALIZE_OPTIMIZATION_FLAG = 3
-PRECISION_FLOAT16 = 1
-ALL_OF_VTCM = 0
+UNDEFINED = 0x7FFFFFFF  # in any of QNN's enums
+INT32, FLOAT32 = 0x0032, 0x0232  # Qnn_DataType_t
+TENSOR_VERSION, OP_VERSION = 2, 1  # of the structures in abi.py
+CONTEXT_WEIGHT_SHARING = 1  # QnnHtpContext_ConfigOption_t
+GRAPH_OPTIMIZATION, GRAPH_PRECISION, GRAPH_VTCM_SIZE = 1, 2, 3  # QnnHtpGraph_ConfigOption_t
+FINALIZE_OPTIMIZATION_FLAG, PRECISION_FLOAT16, ALL_OF_VTCM = 3, 1, 0  # a value for each of those three
+IR_GRAPH_SERIALIZATION, AS_FLAT_BUFFER = 1, 1  # the IR backend's option, and its value for a DLC
 
 
 class Context:
     def __init__(self, backend: Backend, soc_model: int | None, share_weights: bool) -> None:
         self.backend, self.call = backend, backend.call
         device = None if soc_model is None else backend.device(soc_model)
-        config = custom_configs(struct.pack("I4x?", 1, True)) if share_weights else None
+        config = custom_configs(struct.pack("I4x?", CONTEXT_WEIGHT_SHARING, True)) if share_weights else None
         self.handle = self.call.create(Call.CONTEXT_CREATE, backend.handle, device, config)
         self.tensors: dict[str, abi.Tensor] = {}
         self.rejected: dict[str, str] = {}
         self._keep_alive: list[Any] = []
 
     def begin_graph(self, name: str, level: int) -> None:
-        optimisation = struct.pack("I4xIf", GraphOption.OPTIMIZATION, FINALIZE_OPTIMIZATION_FLAG, level)
-        precision = struct.pack("I4xI", GraphOption.PRECISION, PRECISION_FLOAT16)
-        vtcm = struct.pack("I4xI", GraphOption.VTCM_SIZE, ALL_OF_VTCM)
+        optimisation = struct.pack("I4xIf", GRAPH_OPTIMIZATION, FINALIZE_OPTIMIZATION_FLAG, level)
+        precision = struct.pack("I4xI", GRAPH_PRECISION, PRECISION_FLOAT16)
+        vtcm = struct.pack("I4xI", GRAPH_VTCM_SIZE, ALL_OF_VTCM)
         self._begin(name, [optimisation, precision, vtcm])
 
     def begin_dlc_graph(self, name: str, path: str) -> None:
-        self._begin(name, [struct.pack("I4xI4xP", 1, 1, self._text(path))])
+        self._keep_alive.append(text := c.create_string_buffer(path.encode()))
+        self._begin(name, [struct.pack("I4xI4xP", IR_GRAPH_SERIALIZATION, AS_FLAT_BUFFER, c.addressof(text))])
 
     def add_tensor(
         self,
@@ -58,7 +50,8 @@ class Context:
         quantization: dict[str, Any] | None,
         payload: bytes = b"",
     ) -> abi.Tensor:
-        tensor = abi.Tensor(2, 0, name.encode(), role, 0, type, abi.Quantization(UNDEFINED, UNDEFINED), len(dims))
+        tensor = abi.Tensor(version=TENSOR_VERSION, name=name.encode(), role=role, type=type, rank=len(dims))
+        tensor.quantization = abi.Quantization(UNDEFINED, UNDEFINED)
         tensor.dims = (abi.u32 * len(dims))(*dims)
         tensor.sparse_layout = UNDEFINED  # 0 is a sparse layout, which a DLC would record
         if quantization:
@@ -82,7 +75,7 @@ class Context:
                 entry.value.tensor = self.add_tensor(f"{name}_{key}", STATIC, type, dims, None, payloads[-1])
         ins, outs = ((abi.Tensor * len(names))(*(self.tensors[n] for n in names)) for names in (inputs, outputs))
         config = abi.OpConfig(
-            1, name.encode(), b"qti.aisw", op.encode(), len(params), entries, len(ins), ins, len(outs), outs
+            OP_VERSION, name.encode(), b"qti.aisw", op.encode(), len(params), entries, len(ins), ins, len(outs), outs
         )
         # Adding alone checks little: it takes Exp of integers, and computes nonsense.
         # The validator in turn refuses Casts of narrow integers that compile and are exact.
@@ -120,10 +113,6 @@ class Context:
 
     def _begin(self, name: str, settings: list[bytes]) -> None:
         self.graph = self.call.create(Call.GRAPH_CREATE, self.handle, name.encode(), custom_configs(*settings))
-
-    def _text(self, text: str) -> int:
-        self._keep_alive.append(c.create_string_buffer(text.encode()))
-        return c.addressof(self._keep_alive[-1])
 
     def _events(self, call: Call, parent: Any) -> list[tuple[int, int]]:
         handles, count, found = c.POINTER(abi.u64)(), abi.u32(), []

@@ -8,15 +8,17 @@ from typing import Any
 
 from qnnconv.sdk.child.abi import Quantization
 
-DEFINED = 1
-SCALE_OFFSET, AXIS_SCALE_OFFSET, BW_SCALE_OFFSET, BW_AXIS_SCALE_OFFSET = range(4)
+DEFINED = 1  # Qnn_Definition_t
+SCALE_OFFSET, AXIS_SCALE_OFFSET, BW_SCALE_OFFSET, BW_AXIS_SCALE_OFFSET = range(4)  # Qnn_QuantizationEncoding_t
 BLOCKWISE_EXPANSION, BW_FLOAT_BLOCK = 5, 11
+MULTIPLES_IN_BYTES = 0  # Qnn_BlockwiseExpansionBlockScaleStorageType_t
 
 
 def set_quantization(target: Quantization, spec: dict[str, Any]) -> object:
     """Fill `target` in. Returns what it points to, which must outlive it."""
-    pairs, bits, buffers = base64.b64decode(spec["pairs"]), spec["bits"], []  # each scale, and then its offset
-    count, narrow = len(pairs) // 8, bits % 8
+    pairs = base64.b64decode(spec["pairs"])  # each scale, and then its offset, in 4 bytes each
+    count, bits = len(pairs) // 8, spec["bits"]
+    buffers = []
 
     def address(data: bytes) -> int:
         buffers.append(c.create_string_buffer(data))
@@ -27,14 +29,14 @@ def set_quantization(target: Quantization, spec: dict[str, Any]) -> object:
         kind, details = BW_FLOAT_BLOCK, struct.pack("IPP", bits, address(sizes), address(pairs))
     elif "multiples" in spec:
         multiples = base64.b64decode(spec["multiples"])
-        fields = spec["axis"], address(pairs), len(multiples) // count, 8 - bits, 0, address(multiples)
+        fields = spec["axis"], address(pairs), len(multiples) // count, 8 - bits, MULTIPLES_IN_BYTES, address(multiples)
         kind, details = BLOCKWISE_EXPANSION, struct.pack("P", address(struct.pack("iPIIIP", *fields)))
-    elif "axis" in spec and narrow:
+    elif "axis" in spec and bits % 8:
         lists = (address(array("I", pairs)[start::2].tobytes()) for start in (0, 1))
         kind, details = BW_AXIS_SCALE_OFFSET, struct.pack("IiIPP", bits, spec["axis"], count, *lists)
     elif "axis" in spec:
         kind, details = AXIS_SCALE_OFFSET, struct.pack("iIP", spec["axis"], count, address(pairs))
-    elif narrow:
+    elif bits % 8:
         kind, details = BW_SCALE_OFFSET, struct.pack("I", bits) + pairs
     else:
         kind, details = SCALE_OFFSET, pairs

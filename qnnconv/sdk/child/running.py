@@ -11,6 +11,8 @@ from qnnconv.sdk.child.abi import Call, Library, SystemCall
 from qnnconv.sdk.child.backend import Backend
 from qnnconv.sdk.child.quantization import read_quantization
 
+RAW_MEMORY = 0  # Qnn_TensorMemType_t
+
 
 class Binary:
     def __init__(self, system_library: str, path: str) -> None:
@@ -20,7 +22,7 @@ class Binary:
         system, pointer = Library(system_library, system=True), c.POINTER(abi.BinaryInfoV3)()
         handle = system.create(SystemCall.CONTEXT_CREATE)
         system(SystemCall.GET_BINARY_INFO, handle, *self._span, c.byref(pointer), c.byref(abi.u64()))
-        is_current = pointer[0].version & 0xFFFFFFFF >= 3
+        is_current = abi.u32(pointer[0].version).value >= 3  # the field's upper half is padding
         self._info = pointer[0] if is_current else c.cast(pointer, c.POINTER(abi.BinaryInfoV1))[0]
         self.soc_model: int | None = self._info.soc_model if is_current else None
         self._graphs = {g.name.decode(errors="replace"): g for g in self._info.graphs[: self._info.graph_count]}
@@ -63,5 +65,5 @@ def _ports(tensors: list[abi.Tensor]) -> list[Any]:
 def _bind(tensors: Any, base: int, places: list[list[int]]) -> Any:
     bound = (abi.Tensor * len(places))(*tensors[: len(places)])
     for tensor, (offset, size) in zip(bound, places):
-        tensor.memory, tensor.data, tensor.size = 0, base + offset, size
+        tensor.memory, tensor.data, tensor.size = RAW_MEMORY, base + offset, size
     return bound

@@ -47,11 +47,7 @@ def _listen(requests: queue.Queue[Message]) -> NoReturn:
     """Runs in a thread, so that the parent's end is noticed even during a long call into the SDK."""
     try:
         while True:
-            request = receive(sys.stdin.buffer)
-            if request["bytes"]:
-                request["arguments"]["payload"] = sys.stdin.buffer.read(request["bytes"])
-            requests.put(request)
-            del request
+            requests.put(receive(sys.stdin.buffer))
     finally:
         os._exit(0)
 
@@ -70,13 +66,8 @@ def main() -> NoReturn:
             result = None if failure else server.handle(request)
         except Failure as error:
             failure = str(error)
-        if request["reply"]:  # the first failure since the last reply
+        if request["reply"]:  # it reports the first failure since the last reply; later requests were skipped
             libc.fflush(None)  # so that the parent finds the whole log
-            payload = result if isinstance(result, memoryview) else b""
-            send(replies, {"failure": failure, "result": None if payload else result}, payload)
+            send(replies, {"failure": failure, "result": result})
             replies.flush()
             failure = None
-
-
-if __name__ == "__main__":
-    main()
