@@ -23,7 +23,8 @@ def compare(model: str, **options: Any) -> None:
 
 
 def _lines(layers: Layers) -> Iterator[str]:
-    first, width = layers.first_loss, max((len(row.op) for row in layers.rows), default=0)
+    first = layers.first_loss
+    width = max((len(row.op) for row in layers.rows), default=0)
     yield f"{'SNR, dB':>8} {'Largest':>9}  {'Op':{width}}  Tensor"
     for row in layers.rows:
         marks = " (output)" * row.is_output + " <-- first loss" * (row is first)

@@ -52,7 +52,8 @@ def supported_ops() -> dict[str, str]:
 def ops_page() -> str:
     from onnx import defs
 
-    supported, refused = supported_ops(), defaultdict[str, list[str]](list)
+    supported = supported_ops()
+    refused = defaultdict[str, list[str]](list)
     for op in sorted({schema.name for schema in defs.get_all_schemas() if not schema.domain} - set(supported)):
         refused[REASON_OF.get(op, "it has no builder").capitalize().replace("htp", "HTP")].append(op)
     return _PAGE.format(

@@ -1,16 +1,20 @@
-"""Asking ONNX's checker and shape inference about a node that cannot be translated: is it valid, what does it give?"""
+"""ONNX's checker and shape inference. They are slow to load, so they are asked only once something has gone wrong."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
+from qnnconv.errors import QnnconvError
 from qnnconv.frontend.builder import Value
 from qnnconv.frontend.proto import pb
-from qnnconv.frontend.reader import opsets_of
+from qnnconv.frontend.reader import Model, opsets_of
 from qnnconv.frontend.topology import all_nodes, standard_domain
 from qnnconv.frontend.weights import tensor_type
 from qnnconv.graph import Tensor
 
 SHAPE_SIZED = 64  # elements; larger constants do not decide shapes
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 class Opaque(NamedTuple):
@@ -60,6 +64,23 @@ def complaint_about(model: "pb.ModelProto") -> str:
     except Exception as error:
         return " ".join(str(error).split())[:500]
     return ""
+
+
+def diagnosed(work: Callable[Concatenate[Model, P], R]) -> Callable[Concatenate[Model, P], R]:
+    """Passes take a valid model for granted. If one trips over an invalid model, say what is wrong with that."""
+
+    @functools.wraps(work)
+    def run(model: Model, /, *args: P.args, **keywords: P.kwargs) -> R:
+        try:
+            return work(model, *args, **keywords)
+        except (QnnconvError, OSError, MemoryError):
+            raise
+        except Exception as error:
+            if complaint := complaint_about(model.proto):
+                raise QnnconvError(f"the model is invalid: {complaint}") from error
+            raise
+
+    return run
 
 
 def _checked_and_inferred(model: "pb.ModelProto", check_type: bool = False) -> "pb.ModelProto":

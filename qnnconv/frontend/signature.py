@@ -22,7 +22,8 @@ def fed_inputs(graph: "pb.GraphProto") -> "dict[str, pb.ValueInfoProto]":
 
 def fix_inputs(graph: "pb.GraphProto", options: Options, used: set[str]) -> tuple[list[Port], dict[str, Array]]:
     """The run-time inputs, and the values of those made constant. A cut graph keeps only the inputs `used`."""
-    inputs, declared = fed_inputs(graph), {info.name: info for info in graph.input}
+    inputs = fed_inputs(graph)
+    declared = {info.name: info for info in graph.input}
     if twice := [info.name for info in graph.input if info.type != declared[info.name].type]:
         raise QnnconvError(f"the model is invalid: it has two different inputs named {twice[0]!r}")
     _require_known("--input-shape", options.input_shapes, list(inputs))

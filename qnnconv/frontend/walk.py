@@ -154,7 +154,8 @@ class Scope:
     def _translate(self, node: "pb.NodeProto") -> Sequence[Any]:
         domain, op, _ = key = function_key(node)
         attributes = attributes_of(node, self.arguments)
-        opset, builder = self.opsets.get(domain, 1), builders().get((domain, op))
+        opset = self.opsets.get(domain, 1)
+        builder = builders().get((domain, op))
         function = self.model.functions.get(key)
         # As in ONNX Runtime, an op goes before the model's function of that name, unless it is newer than the opset.
         if function is not None and (builder is None or node.overload or not (domain or schema_of(op, "", opset))):

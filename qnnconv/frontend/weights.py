@@ -79,7 +79,8 @@ def stored_constant(graph: Graph, model: Model, stored: "pb.TensorProto | pb.Spa
 def external_place(model: Model, stored: "pb.TensorProto") -> tuple[Path, int, int]:
     """The file, offset and length of a tensor's external data, once they are known to be sound."""
     entries = {entry.key: entry.value for entry in stored.external_data}
-    location, subject = entries.get("location", ""), f"the external data of {stored.name!r}"
+    location = entries.get("location", "")
+    subject = f"the external data of {stored.name!r}"
     if model.path is None:
         raise QnnconvError(f"{subject} is in {location!r}, which only the model's path can locate. Pass the path")
     file = model.path.parent / location

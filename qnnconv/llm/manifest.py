@@ -59,5 +59,5 @@ class Manifest:
 def read_manifest(folder: Path) -> Manifest:
     if not (path := folder / MANIFEST).is_file():
         raise QnnconvError(f"{folder} is not a bundle: it has no {MANIFEST} that `qnnconv llm` wrote")
-    complaint = QnnconvError(f"{path} is damaged, or this qnnconv did not write it. Convert again")
+    complaint = QnnconvError(f"the bundle must be converted again, as {path} is damaged or has another format")
     return read_record(path, Manifest, HEADER, complaint)

@@ -7,7 +7,7 @@ from pathlib import Path
 from qnnconv import pipeline
 from qnnconv.checking.layer_table import Layers
 from qnnconv.errors import Obstacle, UnsupportedModel
-from qnnconv.frontend.diagnosis import diagnosed
+from qnnconv.frontend.inference import diagnosed
 from qnnconv.frontend.reader import Model
 from qnnconv.graph import Graph, Tensor
 from qnnconv.graph.cost import floor_cycles

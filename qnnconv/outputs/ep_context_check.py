@@ -1,5 +1,6 @@
 """Running an EPContext model in ONNX Runtime's QNN provider. That happens in a child, as the SDK may abort."""
 
+import pickle
 import subprocess
 import sys
 from collections.abc import Mapping
@@ -13,7 +14,6 @@ from qnnconv.errors import QnnconvError, SdkError
 from qnnconv.files.staging import scratch_folder
 from qnnconv.graph import Array
 from qnnconv.options import Options
-from qnnconv.samples.arrays import read_arrays, write_arrays
 from qnnconv.samples.snr import output_snr_db
 from qnnconv.sdk.chips import find_soc
 from qnnconv.sdk.locate import find_sdk
@@ -23,7 +23,8 @@ def verify_in_onnx_runtime(
     model: Path, feeds: Mapping[str, Array], expected: Mapping[str, Array], options: Options, notes: list[str]
 ) -> dict[str, float]:
     """Each output's SNR. The items of a sequence are compared as one tensor, and strings by being equal."""
-    wanted, got = {name: _as_array(x) for name, x in expected.items()}, run_in_onnx_runtime(model, feeds, options)
+    wanted = {name: _as_array(x) for name, x in expected.items()}
+    got = _run_in_child(model, feeds, options)
     for name, want in wanted.items():
         if got[name].size != want.size:  # it depends on the data, and so on the HTP's rounding
             raise QnnconvError(f"output {name!r} has shape {list(got[name].shape)}, and on the CPU {list(want.shape)}")
@@ -34,25 +35,20 @@ def verify_in_onnx_runtime(
     return ratios
 
 
-def run_in_onnx_runtime(model: Path, feeds: Mapping[str, Array], options: Options) -> dict[str, Array]:
+def _run_in_child(model: Path, feeds: Mapping[str, Array], options: Options) -> dict[str, Array]:
     backend, soc = find_sdk(options.sdk).library("QnnHtp"), find_soc(options.soc)
     with scratch_folder() as folder:
-        _save(arrays := Path(folder, "arrays.npz"), feeds)
+        (arrays := folder / "arrays").write_bytes(pickle.dumps(dict(feeds)))
         command = [sys.executable, "-P", "-m", __name__, str(model), str(arrays), str(backend), str(soc.model)]
         child = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=not options.verbose, check=False)
         if child.returncode:
             complaint = (child.stderr or b"").decode(errors="replace").strip().rpartition("\n")[2]
             raise SdkError(f"ONNX Runtime's QNN provider cannot run the model: {complaint or child.returncode}")
-        return read_arrays(arrays)
-
-
-def _save(path: Path, arrays: Mapping[str, Array]) -> None:
-    with path.open("wb") as file:
-        write_arrays(file, {name: _as_array(x) for name, x in arrays.items()})
+        return pickle.loads(arrays.read_bytes())  # which our own child wrote, in a private folder
 
 
 def _as_array(value: Any) -> Array:
-    """A tensor or a sequence as one array that can be saved without pickle."""
+    """A tensor or a sequence as one array, in which strings can be compared."""
     array = np.concatenate(value, None) if isinstance(value, list) and value else np.asarray(value)
     return array.astype(str) if array.dtype == object else array
 
@@ -67,8 +63,8 @@ def _child(model: str, arrays: str, backend: str, soc_model: str) -> None:
     devices = [device for device in ort.get_ep_devices() if device.ep_name == qnn.EP_NAME]
     settings.add_provider_for_devices(devices[:1], {"backend_path": backend, "soc_model": soc_model})
     session = ort.InferenceSession(model, settings, enable_fallback=False)
-    values = session.run(None, read_arrays(arrays))
-    _save(Path(arrays), {output.name: value for output, value in zip(session.get_outputs(), values)})
+    values = session.run(None, pickle.loads(Path(arrays).read_bytes()))
+    Path(arrays).write_bytes(pickle.dumps({info.name: _as_array(x) for info, x in zip(session.get_outputs(), values)}))
 
 
 if __name__ == "__main__":

@@ -82,7 +82,8 @@ class ContextModel:
 
     def _add_constants(self, names: Iterable[str]) -> None:
         """Everything that the CPU's nodes need is in the file, so it does not depend on the original's data."""
-        support, inputs = self._support, {port.name for port in self._support.inputs}
+        support = self._support
+        inputs = {port.name for port in self._support.inputs}
         constants = {name: x for name in names if name not in inputs and (x := support.constant(name)) is not None}
         size = sum(x.size * x.dtype.itemsize for x in constants.values())
         size += sum(external_place(support.source, each)[2] for each in external_tensors(self.proto))

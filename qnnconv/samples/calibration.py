@@ -39,7 +39,8 @@ class Calibration(LazySamples):
         super().__init__(len(self._given), self._fitted)
 
     def _fitted(self, index: int) -> Sample:
-        given, names = self._given[index], {port.name for port in self._ports}
+        given = self._given[index]
+        names = {port.name for port in self._ports}
         if names <= given.keys():  # a cut graph and --constant leave some inputs unused
             given = {port.name: _with_batch(given[port.name], port) for port in self._ports}
         try:

@@ -15,7 +15,8 @@ def type_code(dtype: DType, fixed_point: bool = False) -> int:
 
 def numpy_type(code: int) -> DType:
     """For a fixed-point type, the type of its codes. One that numpy lacks reads as raw bytes."""
-    kind, size = {0: "i", 1: "u", 2: "f", 3: "i", 4: "u", 5: "b"}.get(code >> 8), f"{code & 0xFF:x}"
+    kind = {0: "i", 1: "u", 2: "f", 3: "i", 4: "u", 5: "b"}.get(code >> 8)
+    size = f"{code & 0xFF:x}"
     if kind and size in ("8", "16", "32", "64") and (kind, size) != ("f", "8"):
         return np.dtype(f"{kind}{int(size) // 8}")
     return np.dtype("V2" if code == _BFLOAT16 else "V1")

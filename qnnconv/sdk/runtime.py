@@ -58,7 +58,8 @@ class Session:
             raise QnnconvError(f"{path} is not a file" if self._path.exists() else f"{path} does not exist")
         if not (size := self._path.stat().st_size):
             raise QnnconvError(f"{path} is not a QNN context binary: it is empty")
-        self._lock, self._resources = threading.RLock(), contextlib.ExitStack()
+        self._lock = threading.RLock()
+        self._resources = contextlib.ExitStack()
         self._release = weakref.finalize(self, self._resources.close)
         self._buffers: Buffers | None = None  # None unless the graphs are loaded
         self._child_is_used = False

@@ -43,7 +43,7 @@ class _TuningFile:
 
 
 def read_tuning(path: PathLike) -> Choices:
-    stored = read_record(path, _TuningFile, HEADER, QnnconvError(f"{path} is not a tuning file. Make one with --tune"))
+    stored = read_record(path, _TuningFile, HEADER, QnnconvError(f"{path} is not a tuning file that --tune wrote"))
     return Choices(**{name: value for name, value in stored.choices.items() if value is not None})  # type: ignore[arg-type]
 
 

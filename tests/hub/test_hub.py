@@ -3,6 +3,7 @@
 import email
 import io
 import json
+import signal
 import subprocess
 import sys
 import threading
@@ -137,7 +138,7 @@ def test_verify_compares_the_devices_outputs_with_the_cpus(cli, service, binary,
     assert "which is too low" in run.output
 
 
-def test_verify_follows_the_layout_and_types_at_the_binarys_edge(cli, service, digits, tmp_path):
+def test_verify_follows_the_layout_and_types_at_the_binarys_ports(cli, service, digits, tmp_path):
     options = {"precision": "w8a16", "calibration": tmp_path / "digits_calibration.npz", "io_type": "quantized"}
     qnnconv.convert(digits, binary := tmp_path / "a.bin", io_layout="nhwc", **options)
     run = cli("hub", "verify", binary, digits, "--inputs", tmp_path / "digits_inputs.npz", "--io-layout", "nhwc")
@@ -181,6 +182,23 @@ def test_a_manifest_uploads_only_the_jobs_that_ask_and_pass(cli, service, digits
     service.noise = 5.0
     assert "SNR on Phone is too low" in cli("batch", manifest, "-o", tmp_path / "out").output
     assert not any(TOKEN.encode() in path.read_bytes() for path in tmp_path.glob("out/*.*"))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals")
+def test_ctrl_c_does_not_wait_for_a_device(service, digits, tmp_path, eventually):
+    def heed_ctrl_c():  # a background job, as CI may be, would pass on an ignored SIGINT
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    service.state = pb.JOB_STATE_PROVISIONING_DEVICE
+    (tmp_path / "jobs.toml").write_text('[[job]]\nmodel = "digits.onnx"\nhub = "profile"')
+    command = [sys.executable, "-m", "qnnconv", "batch", tmp_path / "jobs.toml", "-o", tmp_path / "out"]
+    with subprocess.Popen(command, preexec_fn=heed_ctrl_c) as run:
+        try:
+            eventually(lambda: service.job)
+            run.send_signal(signal.SIGINT)
+            assert run.wait(30) == 1
+        finally:
+            run.kill()
 
 
 def test_the_client_is_imported_only_when_used():

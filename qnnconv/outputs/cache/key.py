@@ -77,13 +77,13 @@ def _installed(search_path: tuple[str, ...]) -> tuple[dict[str, Any], dict[str, 
     for library in _LIBRARIES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[library] = importlib.metadata.version(library)
-    return {name: [_file_hash(file) for file in _package_files(name)] for name in names}, versions
+    return {name: _source_hash(name) for name in names}, versions
 
 
-def _package_files(name: str) -> list[Path]:
+def _source_hash(name: str) -> list[str]:
     spec = importlib.util.find_spec(name)
     if spec is None:
         raise Uncacheable
     folders = spec.submodule_search_locations
     files = [file for folder in folders for file in Path(folder).rglob("*.py")] if folders else [Path(str(spec.origin))]
-    return sorted(files)
+    return [hashlib.sha256(file.read_bytes()).hexdigest() for file in sorted(files, key=str)]

@@ -24,7 +24,8 @@ class Entry:
 
     def __init__(self, key: str) -> None:
         root = os.environ.get("QNNCONV_CACHE_DIR") or platformdirs.user_cache_dir("qnnconv", appauthor=False)
-        self._key, self._path = key, Path(root, f"v{FORMAT}", f"{key}.zip")
+        self._key = key
+        self._path = Path(root, f"v{FORMAT}", f"{key}.zip")
         limit = os.environ.get("QNNCONV_CACHE_MB") or str(DEFAULT_LIMIT_MB)
         if not limit.isdecimal():
             raise UsageError(f"QNNCONV_CACHE_MB is {limit!r}, but must be a whole number of megabytes")

@@ -32,7 +32,9 @@ class Split(NamedTuple):
 
 def compile_parts(support: SupportAnalysis, feeds: Feeds, options: Options, toolchain: Toolchain, like: Path) -> Split:
     """Each binary is named `like` that path, in a new folder beside it."""
-    on_cpu, obstacles, done = set(support.on_cpu), list(support.obstacles), dict[Part, CompiledPart]()
+    on_cpu = set(support.on_cpu)
+    obstacles = list(support.obstacles)
+    done = dict[Part, CompiledPart]()
     while True:
         grouping = group_nodes(support, on_cpu)
         _require_allowed(grouping, support, options, obstacles)

@@ -32,7 +32,8 @@ class Feeds:
         """The user's inputs, else made-up ones."""
         if self._options.inputs is None:
             return self._as_in_model(made_up_inputs(self._support.scope.model.graph))
-        given, names = read_arrays(self._options.inputs), {port.name for port in self._ports}
+        given = read_arrays(self._options.inputs)
+        names = {port.name for port in self._ports}
         numbers = {name: given[name] for name in names} if names <= set(given) else given
         return self._as_in_model(given | fit_inputs(self._ports, numbers))
 
@@ -48,7 +49,8 @@ class Feeds:
 
     def options_for(self, inputs: Sequence[Crossing]) -> Options:
         """For compiling one part. Its range check and its calibration see what the nodes before it would give."""
-        options, names = self._options, [each.outer.name for each in inputs]
+        options = self._options
+        names = [each.outer.name for each in inputs]
         compute = functools.cache(lambda: self.on_cpu(names))
 
         def at_ports(feeds: Sample) -> Sample:

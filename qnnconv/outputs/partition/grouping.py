@@ -89,7 +89,8 @@ def _parts(support: SupportAnalysis, live: list[int], cpu: set[int]) -> list[Par
         entries = (stage[each] + (each in cpu and at not in cpu) for each in before)
         stage[at] = max(entries, default=0) if at in cpu else max([1, *entries])
     place = {at: 0 if at in cpu else stage[at] for at in live}
-    members, taken = defaultdict[int, list[int]](list), defaultdict[int, dict[str, None]](dict)
+    members = defaultdict[int, list[int]](list)  # the nodes of each part, where part 0 is the CPU
+    taken = defaultdict[int, dict[str, None]](dict)  # the tensors that each part reads from outside, in order
     for at in live:
         members[place[at]].append(at)
         foreign = (name for name in support.reads[at] if place.get(support.producer.get(name, -1)) != place[at])

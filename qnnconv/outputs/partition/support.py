@@ -18,7 +18,8 @@ class SupportAnalysis:
     """A node is known by its index in `nodes`, which are in topological order."""
 
     def __init__(self, source: Model, options: Options) -> None:
-        self.source, self.outputs = source, output_names(source, options)
+        self.source = source
+        self.outputs = output_names(source, options)
         self.scope, self.nodes, self.inputs = begin(source, options)
         self.fixed_inputs = set(options.constants)
         self.reads = [list(dict.fromkeys(reads(node))) for node in self.nodes]

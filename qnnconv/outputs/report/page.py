@@ -52,7 +52,8 @@ def _estimates(result: Result) -> Iterator[Sequence[Child]]:
     if (estimate := result.estimate) is None:
         yield "Estimated time", _tag("p", f"The SDK has no estimator for {result.soc}. It has one for SA8255.")
         return
-    cycles, remark = {"Estimate": estimate.cycles}, f"Qualcomm's estimate is {estimate_text(estimate)}."
+    cycles = {"Estimate": estimate.cycles}
+    remark = f"Qualcomm's estimate is {estimate_text(estimate)}."
     if floor := result.floor_cycles:
         cycles["Floor"] = floor
         remark += f" That is {estimate.cycles / floor:.1f} times the floor that arithmetic and memory traffic set."

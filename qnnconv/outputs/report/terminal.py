@@ -1,11 +1,14 @@
 """Results as lines for a terminal."""
 
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from qnnconv.outputs.result import Result
 from qnnconv.samples.arrays import Port
 from qnnconv.sdk.compiler import Estimate
-from qnnconv.sdk.runtime import BinaryInfo
+
+if TYPE_CHECKING:
+    from qnnconv.sdk.runtime import BinaryInfo
 
 MAX_PORTS_SHOWN = 12
 
@@ -22,7 +25,7 @@ def summary(result: Result) -> Iterator[str]:
     yield from (row("Note", note) for note in result.notes)
 
 
-def contents(info: BinaryInfo) -> Iterator[str]:
+def contents(info: "BinaryInfo") -> Iterator[str]:
     yield row("Size", size_text(info.size_bytes))
     yield row("SoC", f"{' or '.join(info.soc_names) or 'unknown'} (model {info.soc_model})")
     yield row("Runtime", f"the device needs QNN {info.sdk_version} or newer")

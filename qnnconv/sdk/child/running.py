@@ -19,7 +19,8 @@ class Binary:
         with Path(path).open("rb") as file:
             self._content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
         self._span = c.addressof(c.c_char.from_buffer(self._content)), len(self._content)
-        system, pointer = Library(system_library, system=True), c.POINTER(abi.BinaryInfoV3)()
+        system = Library(system_library, system=True)
+        pointer = c.POINTER(abi.BinaryInfoV3)()
         handle = system.create(SystemCall.CONTEXT_CREATE)
         system(SystemCall.GET_BINARY_INFO, handle, *self._span, c.byref(pointer), c.byref(abi.u64()))
         is_current = abi.u32(pointer[0].version).value >= 3  # the field's upper half is padding
@@ -51,7 +52,8 @@ class Binary:
 
     def execute(self, graph: str, inputs: list[list[int]], outputs: list[list[int]]) -> None:
         """Each input and output is an offset and a size in the shared memory."""
-        info, base = self._graphs[graph], c.addressof(c.c_char.from_buffer(self._shared))
+        info = self._graphs[graph]
+        base = c.addressof(c.c_char.from_buffer(self._shared))
         reads, writes = _bind(info.inputs, base, inputs), _bind(info.outputs, base, outputs)
         self.call(Call.GRAPH_EXECUTE, self._handles[graph], reads, len(reads), writes, len(writes), None, None)
 
