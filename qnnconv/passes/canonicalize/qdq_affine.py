@@ -9,7 +9,7 @@ from qnnconv.graph import functions as fn
 from qnnconv.graph.encoding import Encoding
 from qnnconv.graph.formulas import find_formula, run_step
 from qnnconv.graph.rewrite import Rules, either_order
-from qnnconv.passes.canonicalize.qdq_integers import held_encoding
+from qnnconv.passes.canonicalize.qdq_integers import known_encoding
 
 MAX_GATE = 8  # ops in a hard-swish's gate: an Add, a Clip and a Mul, each with a QDQ pair, and two to spare
 
@@ -97,7 +97,7 @@ def _peeled(y: Tensor, reach: int = 4) -> _Affine:
     """`y` as a function of an earlier quantized tensor, through QDQ pairs that neither clip nor coarsen it."""
     match y:
         case Tensor("FakeQuantize", [Tensor("Mul" | "Add" as op, [x, c]) as step]) if reach and x.shape == y.shape:
-            before, after = held_encoding(x), y.params["encoding"]
+            before, after = known_encoding(x), y.params["encoding"]
         case _:
             return _Affine(y)
     if (number := c.scalar) is None or before is None or before.bits != after.bits or (op == "Mul" and number <= 0):

@@ -38,10 +38,10 @@ def take_codes_last(moved: Tensor) -> Tensor | None:
 @rules("FakeQuantize")
 def drop_repeated_qdq(qdq: Tensor) -> Tensor | None:
     """FakeQuantize(move(FakeQuantize(x))) -> move(FakeQuantize(x)), if the two encodings are the same."""
-    return qdq.inputs[0] if held_encoding(qdq.inputs[0]) == qdq.params["encoding"] else None
+    return qdq.inputs[0] if known_encoding(qdq.inputs[0]) == qdq.params["encoding"] else None
 
 
-def held_encoding(x: Tensor) -> Encoding | None:
+def known_encoding(x: Tensor) -> Encoding | None:
     """The one encoding that all of a tensor's values are known to lie on."""
     x = x.before(*_KEEPING)
     encoding = x.params["encoding"] if x.op in ("FakeQuantize", "DequantizeLinear") else x.encoding

@@ -141,10 +141,10 @@ def _scaling_for(graph: Graph, run: _Run) -> Scaling | None:
         return nothing
     if any(x.is_constant and FP16_MAX < size < math.inf and _may_be_output(x) for x, size in run.beyond.items()):
         return None  # a constant beyond fp16 can reach an output, even if these inputs do not select it
-    lowered, both = (Scaling(run.peaks, _exponents(run, raising)) for raising in (False, True))
-    # Raising a tensor, or lowering it far, could itself harm other inputs, so doing nothing is tried first.
-    modest = close and max(lowered.exponents.values(), default=0) <= _MODEST_EXPONENT
-    choices = [lowered, nothing, both] if modest else [nothing, lowered, both]
+    shrunk, both = (Scaling(run.peaks, _exponents(run, raising)) for raising in (False, True))
+    # Scaling a tensor up, or far down, could itself harm other inputs, so doing nothing is tried first.
+    modest = close and max(shrunk.exponents.values(), default=0) <= _MODEST_EXPONENT
+    choices = [shrunk, nothing, both] if modest else [nothing, shrunk, both]
     for at, scaling in enumerate(choices):
         if scaling not in choices[:at] and _works(graph, run, scaling):
             return scaling

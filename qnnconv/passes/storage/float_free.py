@@ -11,7 +11,7 @@ from qnnconv.graph.formulas import find_formula
 from qnnconv.graph.ranges import Bounds, Interval
 from qnnconv.graph.rewrite import Rules, rewrite
 from qnnconv.graph.types import BOOL, FLOAT32, INT32
-from qnnconv.passes.canonicalize.qdq_integers import held_encoding
+from qnnconv.passes.canonicalize.qdq_integers import known_encoding
 from qnnconv.passes.quantize.integer_forms import computes_well, selects
 from qnnconv.passes.storage.codes import from_counts
 from qnnconv.passes.storage.output_encodings import wanted_encodings
@@ -45,7 +45,7 @@ def _quantize_integers(graph: Graph) -> None:
 def look_up_function(y: Tensor) -> Tensor | None:
     """FakeQuantize(f(x)) -> Gather(table, codes of x), for a quantized x and an elementwise f with no integer form."""
     formula = find_formula(y.inputs[0], lambda step: "encoding" not in step.params)
-    if formula is None or (source := held_encoding(formula.argument)) is None:
+    if formula is None or (source := known_encoding(formula.argument)) is None:
         return None
     steps = [step for step in formula.steps if step.op == "Select" or not selects(step)]
     if not steps or (len(steps) == 1 and computes_well(steps[0], max(source.bits, y.params["encoding"].bits))):
@@ -74,7 +74,7 @@ def _quantize_by_bounds(graph: Graph) -> None:
             if loose is None or max(map(abs, ends)) >= MAX_BOUND:
                 continue
             intervals[y], looseness[y] = (min(ends), max(ends)), loose
-            if y not in wanted and held_encoding(y) is None and loose <= LOOSEST_BOUND:
+            if y not in wanted and known_encoding(y) is None and loose <= LOOSEST_BOUND:
                 qdq = graph.insert_after(y, "FakeQuantize", encoding=Encoding.covering(*intervals[y], 16))
                 intervals[qdq], looseness[qdq] = intervals[y], loose
 

@@ -4,7 +4,7 @@ from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
 from qnnconv.graph.encoding import Encoding, requantize
 from qnnconv.graph.rewrite import Rules
-from qnnconv.passes.canonicalize.qdq_integers import held_encoding
+from qnnconv.passes.canonicalize.qdq_integers import known_encoding
 
 MIN_SHARERS = 4
 
@@ -16,7 +16,7 @@ def repeat_shared_mask(y: Tensor) -> Tensor | None:
     """Repeating a row is most of the work of adding it, and all heads can share that."""
     for at, row in enumerate(y.inputs):
         is_row = row.size == row.shape[-1] < y.size and row.size > 1 if row.rank else False
-        if is_row and not row.is_constant and held_encoding(row):
+        if is_row and not row.is_constant and known_encoding(row):
             shared = len(row.readers) >= MIN_SHARERS or any(reader.op == "Tile" for reader in row.readers)
             return y.inputs[1 - at] + fn.broadcast_to(row, y.shape) if shared else None
     return None
@@ -27,7 +27,7 @@ def scale_and_shift_by_convolving(y: Tensor) -> Tensor | None:
     """A batch norm as one integer op. With a single weight for each channel, 8 bits hold the factors exactly."""
     clip = y.inputs[0] if y.inputs[0].op in ("Relu", "Clip") and y.inputs[0].has_one_reader else None
     match (y if clip is None else clip).inputs[0]:
-        case Tensor("Add", [Tensor("Mul", [x, factor]) as product, offset]) as total if held_encoding(x):
+        case Tensor("Add", [Tensor("Mul", [x, factor]) as product, offset]) as total if known_encoding(x):
             if not (total.has_one_reader and product.has_one_reader and x.rank == 4 and x.shape == y.shape):
                 return None
         case _:
@@ -46,7 +46,7 @@ def quantize_before_scaling(y: Tensor) -> Tensor | None:
     """Rounding commutes with a factor, so the op before it can run in integers too."""
     match y.inputs[0]:
         case Tensor("Mul", [x, factor]) as product if (number := factor.scalar or 0) > 0 and product.has_one_reader:
-            if x.has_one_reader and x.shape == y.shape and x.op != "Cast" and held_encoding(x) is None:
+            if x.has_one_reader and x.shape == y.shape and x.op != "Cast" and known_encoding(x) is None:
                 return y.with_inputs(x.apply("FakeQuantize", encoding=y.params["encoding"].scaled(1 / number)) * factor)
     return None
 
@@ -57,7 +57,7 @@ def gather_bytes_from_a_matrix(rows: Tensor) -> Tensor | None:
     (table, indices), end = rows.inputs, rows
     while end.has_one_reader and (end is rows or end.op in ("Reshape", "Transpose")):
         end = next(iter(end.readers))
-    encoding = held_encoding(table) or (end.params["encoding"] if end.op == "FakeQuantize" else None)
+    encoding = known_encoding(table) or (end.params["encoding"] if end.op == "FakeQuantize" else None)
     if not (table.is_constant and table.rank > 2 and rows.params["axis"] == 0 and encoding and encoding.bits <= 8):
         return None
     return rows.with_inputs(table.reshape((table.shape[0], -1)), indices).reshape(rows.shape)
