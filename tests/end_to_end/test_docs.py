@@ -9,10 +9,12 @@ from pathlib import Path
 
 import pytest
 
+from qnnconv.pipeline import STAGES
+
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*/*.md"))]
-# Their examples need a package or a model that their own tests set up.
-TESTED_ELSEWHERE = ("writing-a-builder.md", "llm.md", "cpu-fallback.md")
+# Their examples need a package, a model or the test helpers, which their own tests set up.
+TESTED_ELSEWHERE = ("writing-a-builder.md", "writing-a-rule.md", "llm.md", "cpu-fallback.md")
 
 
 def examples(page):
@@ -32,6 +34,35 @@ def test_examples_run(page, tmp_path):
         assert done.returncode == 0, code + done.stderr
         for promised in re.findall(r"^print\(.*\)  # (\[.*\])$", code, re.MULTILINE):
             assert promised in done.stdout
+
+
+def test_the_example_rule_passes_its_example_tests():
+    names = {}
+    for _, code in examples(ROOT / "docs/internals/writing-a-rule.md"):
+        exec(code, names)
+    fires, near_miss = (value for name, value in names.items() if name.startswith("test_"))
+    fires()
+    near_miss()
+
+
+def test_the_readme_shows_what_a_conversion_prints(cli, tmp_path, monkeypatch):
+    def without_figures(text):  # They depend on the SDK's version.
+        return re.sub(r"\d[\d.,]*", "N", text)
+
+    shutil.copytree(ROOT / "models", tmp_path / "models")
+    monkeypatch.chdir(tmp_path)
+    command, shown = re.search(r"\$ qnnconv (.*?)\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S).groups()
+    assert without_figures(cli(*command.split()).stdout) == without_figures(shown)
+
+
+def test_the_readme_links_to_every_page():
+    linked = set(re.findall(r"\]\((docs/[^)#]*)", (ROOT / "README.md").read_text("utf-8")))
+    assert linked == {page.relative_to(ROOT).as_posix() for page in ROOT.glob("docs/**/*.md")}
+
+
+def test_the_list_of_passes_has_every_stage_in_order():
+    page = (ROOT / "docs/internals/passes.md").read_text("utf-8")
+    assert re.findall(r"^## \d\. `(\w+)`", page, re.MULTILINE) == [stage.__name__ for stage in STAGES]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
