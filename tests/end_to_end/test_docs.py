@@ -1,5 +1,6 @@
 """The manual's examples run, in order, from a copy of the checkout's models."""
 
+import inspect
 import os
 import re
 import shutil
@@ -60,9 +61,12 @@ def test_the_readme_links_to_every_page():
     assert linked == {page.relative_to(ROOT).as_posix() for page in ROOT.glob("docs/**/*.md")}
 
 
-def test_the_list_of_passes_has_every_stage_in_order():
-    page = (ROOT / "docs/internals/passes.md").read_text("utf-8")
-    assert re.findall(r"^## \d\. `(\w+)`", page, re.MULTILINE) == [stage.__name__ for stage in STAGES]
+def test_the_list_of_passes_has_the_stages_in_order_and_names_modules_that_exist():
+    _, *sections = (ROOT / "docs/internals/passes.md").read_text("utf-8").split("\n## ")
+    for stage, section in zip(STAGES, sections, strict=True):
+        assert f"`{stage.__name__}`" in section.splitlines()[0]
+        modules = set(re.findall(r"`(\w+\.py)`", section))
+        assert modules <= {file.name for file in Path(inspect.getfile(stage)).parent.iterdir()}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
