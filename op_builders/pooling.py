@@ -13,6 +13,7 @@ from op_builders.windows import Sweep, Window
 from qnnconv.frontend.builder import OpBuilder, register
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
+from qnnconv.graph.errata import avoids
 from qnnconv.graph.ops.definition import resized
 from qnnconv.graph.ops.indexing import SCATTER_SET
 
@@ -125,7 +126,8 @@ class AveragePoolBuilder(PoolBuilder):
         return sweep.step < sweep.taps or sweep.taps <= MAX_SLID_BLOCK
 
     def slide(self, pixels: Tensor, window: Window) -> Tensor:
-        if window in SOUND_AVERAGE_POOLS and min(pixels.shape[1:3]) > 1:
+        sound = window in SOUND_AVERAGE_POOLS and min(pixels.shape[1:3]) > 1
+        if sound or (max(window.dilation) == 1 and not avoids(pixels.graph, "average_by_convolving")):
             return _native("PoolAvg2d", pixels, window)
         channels = pixels.shape[-1]
         filters = fn.full(pixels, (*window.size, 1, channels), 1 / math.prod(window.size))

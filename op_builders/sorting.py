@@ -8,6 +8,7 @@ from op_builders.scatter import scatter_elements
 from qnnconv.frontend.builder import OpBuilder, register
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
+from qnnconv.graph.errata import avoids
 from qnnconv.graph.integers import EXACT_IN_FLOAT32, INT32_MIN
 from qnnconv.graph.types import FLOAT16, FP16_MAX, INT32, INT64
 
@@ -55,7 +56,7 @@ def _pick(rows: Tensor, places: Tensor) -> Tensor:
 def _top(x: Tensor, k: int) -> Tensor:
     """The places of each row's k largest values. Equals come earliest first, which the HTP's TopK does not keep to."""
     length = x.shape[1]
-    if x.is_constant or not 0 < k <= MAX_SORT:
+    if x.is_constant or not 0 < k <= MAX_SORT or not avoids(x.graph, "order_ties"):
         return x.apply("TopK", k=k)
     if k <= MAX_SEARCHES:
         return _one_by_one(x, k)

@@ -19,6 +19,7 @@ from qnnconv.graph import Graph
 from qnnconv.graph.debugging import listing, verify_graph
 from qnnconv.options import Options
 from qnnconv.passes.canonicalize import canonicalize
+from qnnconv.passes.errata import avoid_errata
 from qnnconv.passes.fp16 import assume_fp16_safe, make_fp16_safe
 from qnnconv.passes.legalize import legalize
 from qnnconv.passes.optimize import optimize
@@ -39,6 +40,7 @@ STAGES: tuple[Stage, ...] = (
     optimize,  # the fastest forms and layouts
     quantize,  # calibrate, and mark the tensors that become integers
     legalize,  # only the ops, types and ranks that the HTP has
+    avoid_errata,  # none of the forms that the SDK miscompiles
     assign_storage,  # each tensor takes its type on the chip: integer codes, fp16 or int32
 )
 

@@ -23,6 +23,8 @@ def describe_node(tensor: Tensor) -> tuple[str, dict[str, Any]]:
     assert op is not None, f"{tensor.op} was not lowered"
     if Trait.NORM in definition.traits and definition.kind is Kind.ROWWISE:
         params["axes"] = (tensor.rank - 1,)
+    elif op == "LogSoftmax":
+        params |= {"axis": tensor.rank - 1, "beta": 1.0}
     elif is_depthwise(tensor) and 1 < params["group"] == tensor.shape[-1]:  # QNN's op gives one channel for each
         op = "DepthWiseConv2d"
         del params["group"]

@@ -9,8 +9,6 @@ import numpy as np
 from qnnconv.graph.ops.definition import OPS, Kind, OpDef, broadcast_shape, same_shape
 from qnnconv.graph.types import BOOL, INT32, Array, DType
 
-COMPARISONS = ("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual")
-
 
 def _define(name: str, qnn: str | None, evaluate: Callable[..., Any], **fields: Any) -> None:
     OPS[name] = OpDef(qnn, Kind.ELEMENTWISE, broadcast_shape, evaluate, **fields)
@@ -82,7 +80,7 @@ _define("Clip", "ReluMinMax", lambda x, min_value, max_value: np.clip(x, min_val
 _define("Prelu", "Prelu", lambda x, slope: np.where(x < 0, x * slope, x))
 _define("Sigmoid", "Sigmoid", lambda x: 1 / (1 + np.exp(-x)))
 _define("Elu", "Elu", lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x))
-_define("Softplus", None, lambda x: np.logaddexp(x, 0))
+_define("Softplus", "ElementWiseNeuron", lambda x: np.logaddexp(x, 0), qnn_params={"operation": 7})  # QNN's SOFTPLUS
 _define("Tanh", "Tanh", np.tanh)
 for _name, _native in (("Gelu", "Gelu"), ("FineGelu", None)):
     _define(_name, _native, lambda x: 0.5 * x * (1 + _erf(x * math.sqrt(0.5))))

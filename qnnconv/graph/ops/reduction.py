@@ -62,6 +62,6 @@ OPS["CumSum"] = OpDef(
 )
 
 OPS["Softmax"] = OpDef("Softmax", Kind.ROWWISE, same_shape, _softmax)
-OPS["LogSoftmax"] = OpDef(None, Kind.ROWWISE, same_shape, _log_softmax)
+OPS["LogSoftmax"] = OpDef("LogSoftmax", Kind.ROWWISE, same_shape, _log_softmax)
 OPS["LayerNorm"] = OpDef("LayerNorm", Kind.ROWWISE, same_shape, _layer_norm)
 OPS["RmsNorm"] = OpDef("RmsNorm", Kind.ROWWISE, same_shape, _rms_norm)

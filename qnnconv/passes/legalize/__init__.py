@@ -1,55 +1,22 @@
-"""Lowering: from a graph with the model's own types and ranks to one that the HTP takes."""
+"""The fifth stage: rewriting the ops, types and ranks that the HTP lacks into those that it has."""
 
 from qnnconv.graph import Graph
 from qnnconv.graph.ranges import Bounds
 from qnnconv.graph.rewrite import Rules, rewrite
 from qnnconv.passes.canonicalize import extremes, movement
-from qnnconv.passes.legalize import (
-    bools,
-    casts,
-    convolutions,
-    decompose,
-    integer_movement,
-    integers,
-    narrow,
-    norms,
-    products,
-    quantized,
-    quirks,
-    ranks,
-    searches,
-    slices,
-    unsigned,
-    wide,
-)
-from qnnconv.passes.legalize.io import prepare_edges
-from qnnconv.passes.legalize.io_format import change_edges
+from qnnconv.passes.legalize import decompose, integers, io, io_format, narrow, ranks, unsigned, wide
 from qnnconv.passes.plan import Plan
 from qnnconv.samples.samples import Samples
 
-_FORMS = Rules(
-    decompose.rules,
-    searches.rules,
-    slices.rules,
-    products.rules,
-    convolutions.rules,
-    norms.rules,
-    quantized.rules,
-    casts.rules,
-    bools.rules,
-    integers.rules,
-    integer_movement.rules,
-)
+# Later stages run these again on what they emit.
+OP_RULES = Rules(decompose.rules, io.rules, integers.rules)
+RULES = Rules(ranks.rules, OP_RULES, movement.merges)
 
 
 def legalize(graph: Graph, plan: Plan, samples: Samples) -> None:
-    soc, bounds = plan.soc, Bounds()
-    change_edges(graph, plan)
-    rewrite(graph, extremes.divisions, once=True)
-    rewrite(graph, wide.rules(bounds), once=True)
-    rewrite(graph, Rules(quirks.clips, narrow.rules(bounds), unsigned.rules), once=True)
-    prepare_edges(graph)
-    rewrite(graph, _FORMS)
-    rewrite(graph, Rules(quirks.floats, quirks.integers(bounds, soc.fp16)), once=True)
-    # Ranks come first: a barrier above rank 4 would be wrapped in Reshapes, and then be added again without end.
-    rewrite(graph, Rules(ranks.rules, _FORMS, movement.merges))
+    bounds = Bounds()
+    io_format.change_io(graph, plan)
+    rewrite(graph, Rules(extremes.divisions, wide.rules(bounds)), once=True)
+    rewrite(graph, Rules(narrow.rules(bounds), unsigned.rules), once=True)
+    io.keep_outputs_exact(graph)
+    rewrite(graph, Rules(OP_RULES, ranks.rules, movement.merges))

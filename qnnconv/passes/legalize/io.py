@@ -1,57 +1,46 @@
-"""What the HTP needs of a graph's inputs and outputs."""
+"""Keeping values exact on their way into and out of the graph, where float32 would pass through fp16."""
 
 import numpy as np
 
-from qnnconv.errors import Obstacle, QnnconvError, UnsupportedModel
-from qnnconv.graph import Graph, Tensor
-from qnnconv.graph import functions as fn
+from qnnconv.graph import Graph, Tensor, Trait
+from qnnconv.graph.encoding import Encoding
+from qnnconv.graph.errata import avoids, barrier
 from qnnconv.graph.integers import is_integer, is_narrow
-from qnnconv.graph.types import FLOAT32, INT32
-from qnnconv.passes.legalize.quirks import int_barrier
-from qnnconv.passes.legalize.ranks import MAX_RANK
+from qnnconv.graph.rewrite import Rules
+from qnnconv.graph.types import FLOAT32
+from qnnconv.passes.canonicalize.whole_numbers.inputs import from_input
 
-_ONLY_BELOW_RANK_5 = ("int8", "int16", "uint16", "int64")
+_SIGNS = Encoding(np.asarray(2.0**-120), np.asarray(128), 8, False)  # a step so fine that only zero rounds to zero
+
+rules = Rules()
 
 
-def prepare_edges(graph: Graph) -> None:
+def keep_outputs_exact(graph: Graph) -> None:
     for output in graph.outputs:
-        value = output.inputs[0]
+        y = output.inputs[0]
+        computes_integers = is_integer(y.dtype) and y.op not in ("Constant", "QuantizeLinear")
         with graph.at(output.origin):
-            if output.dtype == FLOAT32 and _is_integer_as_float(value):
-                graph.replace(value, int_barrier(value.inputs[0]), [output])  # a Cast straight to the output skips fp16
-            elif is_narrow(output.dtype) and is_integer(value.dtype) and value.op not in ("Constant", "QuantizeLinear"):
-                graph.replace(value, int_barrier(value), [output])
-    if all(output.inputs[0].is_constant for output in graph.outputs):
-        _add_live_op(graph)
-    graph.prune()
+            if output.dtype == FLOAT32 and y.op == "Cast" and y.dtype.itemsize >= 4 and is_integer(y.inputs[0].dtype):
+                graph.replace(y, barrier(y.inputs[0]), [output])  # a Cast straight to the output skips fp16
+            elif computes_integers and is_narrow(output.dtype) and avoids(graph, "separate_narrow_output"):
+                graph.replace(y, barrier(y), [output])
 
 
-def _is_integer_as_float(x: Tensor) -> bool:
-    return x.op == "Cast" and x.dtype.itemsize >= 4 and is_integer(x.inputs[0].dtype)
+@rules("Cast")
+def truncate_input_itself(cast: Tensor) -> Tensor | None:
+    """Cast(CastIn(x), int) -> Cast(x, int). Only a Cast straight from a float32 input sees all of its digits."""
+    match cast.inputs[0]:
+        case Tensor("CastIn", [port]) if port.dtype == FLOAT32 and is_integer(cast.dtype):
+            return cast.with_inputs(port)
+    return None
 
 
-def refuse_rank_5_integers(graph: Graph) -> None:
-    cure = "Make it int32, or reshape it to rank 4, at the model's edge"
-    obstacles = [
-        Obstacle(str(x.name), role, f"the HTP has no {x.dtype} {role} of rank 5", cure)
-        for role, tensors in (("input", graph.inputs), ("output", graph.outputs))
-        for x in tensors
-        if x.rank > MAX_RANK and x.dtype.name in _ONLY_BELOW_RANK_5 and x.encoding is None
-    ]
-    if obstacles:
-        raise UnsupportedModel(obstacles)
-
-
-def _add_live_op(graph: Graph) -> None:
-    """A binary that computes nothing does not run, so one output is chosen from two copies of itself by an input."""
-    if not graph.inputs:
-        raise QnnconvError("the model has no inputs left, and the HTP runs no graph without one")
-    edge = min(graph.inputs, key=lambda x: x.size)
-    first = fn.slice_axis(edge.apply("CastIn", dtype=edge.dtype).reshape((edge.size,)), 0, 0, 1)
-    output = min(graph.outputs, key=lambda y: (y.is_float, y.size))
-    constant = output.inputs[0]
-    values = constant.reshape((constant.size,))
-    if values.is_float and np.array_equal(values.value, values.cast(INT32).value) and output.dtype == FLOAT32:
-        values = values.cast(INT32)
-    chosen = fn.where(first.cast(bool), values, values)
-    graph.replace(constant, chosen.reshape(constant.shape), [output])
+@rules(Trait.COMPARISON)
+def compare_input_with_zero(y: Tensor) -> Tensor | None:
+    """input > 0 -> FakeQuantize(input) > 0. Quantizing keeps the sign of a float32 that fp16 would round to zero."""
+    a, b = y.inputs
+    x, zero = (b, a) if a.is_constant else (a, b)
+    if not x.is_float or zero.scalar != 0:
+        return None
+    signs = from_input(x, lambda port: port.apply("FakeQuantize", encoding=_SIGNS))
+    return None if signs is None else y.with_inputs(*(signs if each is x else each for each in y.inputs))

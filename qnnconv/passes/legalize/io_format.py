@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from qnnconv.errors import UsageError
-from qnnconv.graph import Array, Graph, Tensor
+from qnnconv.graph import Array, Graph, Tensor, Trait
 from qnnconv.graph.encoding import Encoding
 from qnnconv.graph.rewrite import Rules, rewrite
 from qnnconv.graph.types import FLOAT16
@@ -17,14 +17,15 @@ from qnnconv.passes.quantize.io_codes import expose_input_codes, expose_output_c
 from qnnconv.samples.arrays import Port
 
 TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
+_REARRANGING = (Trait.VIEW, "SpaceToDepth", "DepthToSpace", "Slice", "Pad")
 
 
-def change_edges(graph: Graph, plan: Plan) -> None:
+def change_io(graph: Graph, plan: Plan) -> None:
     if plan.io_layout == "nhwc":
         _put_channels_last(graph)
     if plan.io_type == "float16":
-        for edge in (*graph.inputs, *graph.outputs):
-            edge.dtype = FLOAT16 if edge.is_float else edge.dtype
+        for port in (*graph.inputs, *graph.outputs):
+            port.dtype = FLOAT16 if port.is_float else port.dtype
     elif plan.io_type == "quantized" and not _expose_codes(graph):
         raise UsageError("--io-type quantized needs a model that is quantized at an input or an output")
 
@@ -67,7 +68,7 @@ def _put_channels_last(graph: Graph) -> None:
 
 
 def _expose_codes(graph: Graph) -> bool:
-    """Returns whether any input or output is quantized."""
+    """Give inputs and outputs the integer type of a FakeQuantize beside them. Returns whether there was any."""
     exposed = False
     for port in list(graph.inputs):
         if port.is_float and port.has_one_reader and (encoding := _encoding_ahead(*port.readers)):
@@ -80,16 +81,13 @@ def _expose_codes(graph: Graph) -> bool:
     return exposed
 
 
-_REARRANGING = ("Reshape", "Transpose", "SpaceToDepth", "DepthToSpace", "Slice", "Pad")
-
-
 def _encoding_ahead(x: Tensor) -> Encoding | None:
-    while x.has_one_reader and (x := next(iter(x.readers))).op in _REARRANGING:
-        pass
+    while x.has_one_reader and (x.op == "CastIn" or x.is_a(*_REARRANGING)):
+        (x,) = x.readers
     return x.params["encoding"].with_sign(False) if x.op == "FakeQuantize" else None
 
 
 def _encoding_behind(x: Tensor) -> Encoding | None:
-    while x.op in _REARRANGING:
+    while x.is_a(*_REARRANGING):
         x = x.inputs[0]
     return x.params["encoding"].with_sign(False) if x.op == "FakeQuantize" else None

@@ -14,7 +14,6 @@ _SUMS = ("ReduceSum", "ReduceMean", "CumSum", "ScatterRows")
 
 
 def rules(bounds: Bounds) -> Rules:
-    """To be applied once."""
     found = Rules()
 
     def wrapped(x: Tensor, dtype: DType) -> Tensor:
@@ -28,6 +27,7 @@ def rules(bounds: Bounds) -> Rules:
 
     @found(*_ARITHMETIC, *_SUMS)
     def wrap_narrow_arithmetic(y: Tensor) -> Tensor | None:
+        """f(int8) -> Cast(f(int32) mod 256). The HTP would saturate where ONNX wraps."""
         if not is_narrow(y.dtype):
             return None
         inputs = [x.cast(INT32) for x in y.inputs]
@@ -37,6 +37,7 @@ def rules(bounds: Bounds) -> Rules:
 
     @found("Cast")
     def cast_to_narrow_type(cast: Tensor) -> Tensor | None:
+        """Cast(x, int8) -> Cast(x mod 256, int8), and Cast(x, float8) -> x rounded to its values."""
         if is_narrow(cast.dtype):
             return wrapped(cast.inputs[0].cast(INT32), cast.dtype).cast(cast.dtype)
         if cast.is_float and bits_of(cast.dtype) < 16:

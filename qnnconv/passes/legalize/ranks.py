@@ -1,21 +1,24 @@
 """Bringing ops within rank 4. The HTP has rank 5 for only some ops and types, and nothing above. A scalar is [1]."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
 
-from qnnconv.graph import Shape, Tensor
+from qnnconv.graph import Kind, Shape, Tensor
 from qnnconv.graph import functions as fn
-from qnnconv.graph.ops import Kind
-from qnnconv.graph.rewrite import Rules
-from qnnconv.passes.legalize.barriers import barrier
-from qnnconv.passes.legalize.quirks import int_barrier
+from qnnconv.graph.rewrite import Root, Rule, Rules
 
 MAX_RANK = 4
 
 rules = Rules()
 
 Groups = list[list[int]]  # runs of neighbouring axes, each of which becomes one axis
+
+
+def _above_max_rank(*roots: Root) -> Callable[[Rule], Rule]:
+    """As `rules`, for a rule that has nothing to do at lower ranks."""
+    return lambda rule: rules(*roots)(functools.wraps(rule)(lambda y: rule(y) if y.rank > MAX_RANK else None))
 
 
 def _groups(shape: Shape, treatment: Callable[[int], object], rank: int = MAX_RANK) -> Groups:
@@ -40,15 +43,14 @@ def _joined(x: Tensor, groups: Groups) -> Tensor:
 
 
 def _around(x: Tensor, axis: int) -> tuple[Groups, int]:
-    """Groups that keep one axis apart, and its place among them."""
+    """Groups that keep one axis on its own, and its place among them."""
     groups = _groups((*x.shape[:axis], 2, *x.shape[axis + 1 :]), lambda each: each == axis)
     return groups, next(at for at, group in enumerate(groups) if axis in group)
 
 
-@rules(Kind.ELEMENTWISE)
-def join_elementwise_axes(y: Tensor) -> Tensor | None:
-    if y.rank <= MAX_RANK:
-        return None
+@_above_max_rank(Kind.ELEMENTWISE)
+def join_elementwise_axes(y: Tensor) -> Tensor:
+    """f(a, b) -> Reshape(f(Reshape(a), Reshape(b))), joining the axes that are broadcast alike."""
     inputs = list(y.inputs)
 
     def lacking(axis: int) -> tuple[bool, ...]:
@@ -65,44 +67,27 @@ def join_elementwise_axes(y: Tensor) -> Tensor | None:
 
 @rules("CastIn")
 def widen_below_rank_5(y: Tensor) -> Tensor | None:
-    edge = y.inputs[0]
-    if y.rank <= MAX_RANK or edge.dtype.kind != "u" or y.is_float:
-        return None
-    return y.with_inputs(edge.reshape((-1, *y.shape[2:]))).reshape(y.shape)
+    """CastIn(x) -> Reshape(CastIn(Reshape(x))). The HTP casts no unsigned input at rank 5."""
+    return join_rows(y) if y.inputs[0].dtype.kind == "u" and not y.is_float else None
 
 
-@rules("Reshape")
-def drop_last_unit_axis_apart(y: Tensor) -> Tensor | None:
-    """[a, b, c, d, 1] to [a, b, c * d, 1] does not compile."""
-    x = y.inputs[0]
-    if x.rank != 5 or x.op in ("Input", "Reshape") or 1 in x.shape[2:4]:
-        return None
-    if y.shape != (*x.shape[:2], x.shape[2] * x.shape[3], 1):
-        return None
-    x = x.reshape(x.shape[:4])
-    return (barrier(x) if x.is_float else int_barrier(x)).cast(y.dtype).reshape(y.shape)
-
-
-@rules(Kind.ROWWISE, "TopK")
-def join_rows(y: Tensor) -> Tensor | None:
-    if y.rank <= MAX_RANK:
-        return None
+@_above_max_rank(Kind.ROWWISE, "TopK")
+def join_rows(y: Tensor) -> Tensor:
+    """f(x) -> Reshape(f(Reshape(x))), joining the first axes."""
     x, *vectors = y.inputs
     return y.with_inputs(x.reshape((-1, *x.shape[1 - MAX_RANK :])), *vectors).reshape(y.shape)
 
 
-@rules("Concat", "CumSum", "ArgMax", "ArgMin", "GatherElements")
-def join_beside_axis(y: Tensor) -> Tensor | None:
-    if y.rank <= MAX_RANK:
-        return None
+@_above_max_rank("Concat", "CumSum", "ArgMax", "ArgMin", "GatherElements")
+def join_beside_axis(y: Tensor) -> Tensor:
+    """f(x, axis) -> Reshape(f(Reshape(x), axis)), joining the axes on either side."""
     groups, axis = _around(y, y.params["axis"])
     return y.with_inputs(*(_joined(x, groups) for x in y.inputs), axis=axis).reshape(y.shape)
 
 
-@rules("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin")
-def join_reduced_axes(y: Tensor) -> Tensor | None:
-    if y.rank <= MAX_RANK:
-        return None
+@_above_max_rank("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin")
+def join_reduced_axes(y: Tensor) -> Tensor:
+    """Reduce(x) -> Reshape(Reduce(Reshape(x))), or two reductions if reduced and kept axes alternate."""
     x, axes = y.inputs[0], y.params["axes"]
     groups = _groups(x.shape, axes.__contains__)
     if len(groups) > MAX_RANK:
@@ -111,10 +96,9 @@ def join_reduced_axes(y: Tensor) -> Tensor | None:
     return fn.reduce(y.op, _joined(x, groups), reduced).reshape(y.shape)
 
 
-@rules("Slice", "Tile", "Pad")
-def move_one_axis_at_a_time(y: Tensor) -> Tensor | None:
-    if y.rank <= MAX_RANK:
-        return None
+@_above_max_rank("Slice", "Tile", "Pad")
+def move_one_axis_at_a_time(y: Tensor) -> Tensor:
+    """f(x) -> Reshape(f(Reshape(x))) for each axis that it changes."""
     x = y.inputs[0]
     key = {"Slice": "ranges", "Tile": "multiples", "Pad": "pad_amount"}[y.op]
 
@@ -131,10 +115,9 @@ def move_one_axis_at_a_time(y: Tensor) -> Tensor | None:
     return x
 
 
-@rules("Transpose")
+@_above_max_rank("Transpose")
 def join_transposed_axes(y: Tensor) -> Tensor | None:
-    if y.rank <= MAX_RANK:
-        return None
+    """Transpose(x) -> one of fewer axes, or a series of them at rank 4."""
     x, perm = _fewest_axes(y.inputs[0], y.params["perm"])
     if x.rank <= MAX_RANK or (x.rank == 5 and x.is_float):
         return None if x.rank == y.rank else x.transpose(perm).reshape(y.shape)
@@ -163,6 +146,7 @@ def _fewest_axes(x: Tensor, perm: Sequence[int]) -> tuple[Tensor, list[int]]:
 
 @rules("Gather")
 def gather_by_a_list(y: Tensor) -> Tensor | None:
+    """Gather(x, indices) -> Reshape(Gather(Reshape(x), flat indices)). Also for a scalar index."""
     x, indices = y.inputs
     if indices.rank and max(x.rank, y.rank) <= MAX_RANK:
         return None
@@ -170,10 +154,9 @@ def gather_by_a_list(y: Tensor) -> Tensor | None:
     return y.with_inputs(_joined(x, groups), indices.reshape((indices.size,)), axis=axis).reshape(y.shape)
 
 
-@rules("MatMul")
-def join_batch_axes(y: Tensor) -> Tensor | None:
-    if y.rank <= MAX_RANK:
-        return None
+@_above_max_rank("MatMul")
+def join_batch_axes(y: Tensor) -> Tensor:
+    """a @ b -> Reshape(Reshape(a) @ Reshape(b)), with at most two batch axes."""
     a, b = y.inputs
     if b.rank == 2:
         return y.with_inputs(a.reshape((-1, *a.shape[1 - MAX_RANK :])), b).reshape(y.shape)

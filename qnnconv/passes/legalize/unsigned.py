@@ -1,4 +1,4 @@
-"""uint32, held as the int32 with the same bits. `rules` are to be applied once."""
+"""uint32, held as the int32 with the same bits."""
 
 import numpy as np
 
@@ -9,16 +9,34 @@ from qnnconv.graph.rewrite import Rules
 from qnnconv.graph.types import INT32
 
 BASE = 2**16
+_ORDERING = ("Less", "LessEqual", "Greater", "GreaterEqual", "ArgMax", "ArgMin", "Max", "Min", "ReduceMax", "ReduceMin")
 
 rules = Rules()
 
 
-def _bits(y: Tensor) -> list[Tensor] | None:
-    return [x.cast(INT32) for x in y.inputs] if y.inputs[0].dtype == np.uint32 else None
+@rules(*_ORDERING, "Add", "Sub", "Neg", "ReduceSum", "CumSum", "Mul", "Div", "Rem", "Abs", "Sign")
+def compute_on_signed_bits(y: Tensor) -> Tensor | None:
+    """f(uint32) -> int32 ops that give the same bits. int32 saturates, so sums and products go by 16-bit digits."""
+    if y.inputs[0].dtype != np.uint32:
+        return None
+    bits = [x.cast(INT32) for x in y.inputs]
+    match y.op:
+        case "Add" | "Sub" | "Neg" | "ReduceSum" | "CumSum":
+            return _from_digits(*(y.with_inputs(*digits) for digits in zip(*map(_digits, bits)))).cast(y.dtype)
+        case "Mul":
+            return _product(*bits).cast(y.dtype)
+        case "Div" | "Rem":
+            return _divide(y.op, *bits).cast(y.dtype)
+        case "Abs":
+            return y.inputs[0]
+        case "Sign":
+            return bits[0].cast(bool).cast(y.dtype)
+    result = y.with_inputs(*map(_in_signed_order, bits))
+    return _in_signed_order(result).cast(y.dtype) if y.dtype == np.uint32 else result
 
 
 def _in_signed_order(x: Tensor) -> Tensor:
-    """With the top bit flipped."""
+    """Flips the top bit, so that signed comparisons give the unsigned order."""
     return fn.where(x < 0, x - INT32_MIN, x + INT32_MIN)
 
 
@@ -46,42 +64,11 @@ def _difference(a: Tensor, b: Tensor) -> Tensor:
     return _from_digits(*(first - second for first, second in zip(_digits(a), _digits(b))))
 
 
-@rules("Less", "LessEqual", "Greater", "GreaterEqual", "ArgMax", "ArgMin", "Max", "Min", "ReduceMax", "ReduceMin")
-def order_unsigned(y: Tensor) -> Tensor | None:
-    if (bits := _bits(y)) is None:
-        return None
-    result = y.with_inputs(*map(_in_signed_order, bits))
-    return _in_signed_order(result).cast(y.dtype) if y.dtype == np.uint32 else result
-
-
-@rules("Add", "Sub", "Neg", "ReduceSum", "CumSum")
-def add_unsigned(y: Tensor) -> Tensor | None:
-    if (bits := _bits(y)) is None:
-        return None
-    return _from_digits(*(y.with_inputs(*digits) for digits in zip(*map(_digits, bits)))).cast(y.dtype)
-
-
-@rules("Mul")
-def multiply_unsigned(y: Tensor) -> Tensor | None:
-    return None if (bits := _bits(y)) is None else _product(*bits).cast(y.dtype)
-
-
-@rules("Div", "Rem")
-def divide_unsigned(y: Tensor) -> Tensor | None:
+def _divide(op: str, a: Tensor, b: Tensor) -> Tensor:
     """Half the dividend fits int32. Twice its quotient is the quotient, or one short."""
-    if (bits := _bits(y)) is None:
-        return None
-    a, b = bits
     half = floor_divide(a, 2)
     half = fn.where(a < 0, half - INT32_MIN, half)
     even = _product(fn.where(b < 0, 0, half / b), fn.full(a, (), 2))
     rest = _difference(a, _product(even, b))
     short = _in_signed_order(rest) >= _in_signed_order(b)
-    return (even + short.cast(INT32) if y.op == "Div" else fn.where(short, _difference(rest, b), rest)).cast(y.dtype)
-
-
-@rules("Abs", "Sign")
-def take_no_sign(y: Tensor) -> Tensor | None:
-    if (bits := _bits(y)) is None:
-        return None
-    return y.inputs[0] if y.op == "Abs" else bits[0].cast(bool).cast(y.dtype)
+    return even + short.cast(INT32) if op == "Div" else fn.where(short, _difference(rest, b), rest)

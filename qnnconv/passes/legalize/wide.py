@@ -6,8 +6,7 @@ from qnnconv.errors import Refusal
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
 from qnnconv.graph.integers import INT32_MAX, INT32_MIN, is_integer
-from qnnconv.graph.ops import OPS, Kind
-from qnnconv.graph.ops.elementwise import COMPARISONS
+from qnnconv.graph.ops import OPS, Kind, Trait
 from qnnconv.graph.ranges import Bounds
 from qnnconv.graph.rewrite import Rules
 
@@ -16,12 +15,13 @@ _CURE = "Keep the node on the CPU with --cpu-nodes"
 
 
 def rules(bounds: Bounds) -> Rules:
-    """To be applied once."""
-    found, ordinary, least = Rules(), Bounds(ORDINARY_INPUT), Bounds(1)
+    found = Rules()
+    ordinary, least = Bounds(ORDINARY_INPUT), Bounds(1)  # the ranges for inputs of up to these sizes
     hashed: set[Tensor] = set()  # those that constant factors take beyond 32 bits for ordinary inputs
 
     @found(*Kind)
     def keep_within_32_bits(y: Tensor) -> Tensor | None:
+        """f(x, a constant beyond int32) -> f(x, the constant clamped), where that is exact. Refuses overflows."""
         if y.op == "CastOut":
             return None
         for x in y.inputs:
@@ -35,8 +35,9 @@ def rules(bounds: Bounds) -> Rules:
         if widens and not _fits(ordinary(y.inputs[0])):
             raise Refusal("its uint32 values may not fit the 32 bits, sign included, of the HTP's integers", _CURE)
         scales_up = y.op == "Mul" and y.inputs[1].is_constant
-        if _is_wide(y) and (scales_up or hashed.intersection(y.inputs)) and not _fits(ordinary(y)):
-            hashed.update([y] if least.magnitude(y) * ORDINARY_INPUT > INT32_MAX else [])
+        overflows = _is_wide(y) and (scales_up or hashed.intersection(y.inputs)) and not _fits(ordinary(y))
+        if overflows and least.magnitude(y) * ORDINARY_INPUT > INT32_MAX:
+            hashed.add(y)
         # In a hash, neither the inputs nor the outputs would show that the product between them had overflowed.
         if y.op in ("Div", "Rem", "BitAnd") and y.inputs[0] in hashed:
             reach = f"inputs of up to {ORDINARY_INPUT} make its operand {ordinary.magnitude(y.inputs[0]):.3g}"
@@ -62,7 +63,7 @@ def _without_wide_constant(y: Tensor, constant: Tensor) -> Tensor:
     limited = y.with_inputs(*(clamped if x is constant else x for x in y.inputs))
     if (y.op == "Min" and not below.any()) or (y.op == "Max" and not above.any()):
         return limited
-    if y.op in COMPARISONS or (y.op in ("Div", "Rem") and constant is y.inputs[1]):
+    if y.is_a(Trait.COMPARISON) or (y.op in ("Div", "Rem") and constant is y.inputs[1]):
         # Beside such a constant, every run-time value compares and divides as zero does.
         as_zero = OPS[y.op].run([value if x is constant else value * 0 for x in y.inputs], y.params, y.dtype)
         known = y.inputs[0] if y.op == "Rem" else y.graph.constant(as_zero, y.dtype)

@@ -8,6 +8,7 @@ import numpy as np
 from qnnconv.graph import Tensor, Trait
 from qnnconv.graph.convolutions import is_depthwise
 from qnnconv.graph.encoding import Encoding
+from qnnconv.graph.errata import avoids
 from qnnconv.passes.quantize import weight_forms as forms
 from qnnconv.sdk.chips import Soc
 
@@ -15,7 +16,6 @@ _COMPUTING = (
     Trait.PRODUCT, Trait.NORM, Trait.AVERAGES, "Add", "Sub", "Mul", "Div", "Abs", "Neg", "Exp", "Log", "Sqrt", "Rsqrt",
     "Sin", "Cos", "Prelu", "Elu", "Sigmoid", "Tanh", "Gelu", "HardSwish", "Softmax", "ReduceSum",
 )  # fmt: skip
-# In 16 bits Log wraps round at the top of its range, and the roots are coarse near zero.
 _BYTES_ONLY = ("Log", "Sqrt", "Rsqrt")
 # In 16 bits the HTP takes only these encodings for the results.
 FIXED_RESULTS = {
@@ -39,7 +39,8 @@ def has_integer_form(tensor: Tensor) -> bool:
 
 
 def computes_well(tensor: Tensor, bits: int) -> bool:
-    return tensor.is_a(*_COMPUTING) and (bits <= 8 or tensor.op not in _BYTES_ONLY)
+    coarse = bits > 8 and tensor.op in _BYTES_ONLY and avoids(tensor.graph, "take_roots_in_floats")
+    return tensor.is_a(*_COMPUTING) and not coarse
 
 
 def integer_form(tensor: Tensor, wanted: Encoding | None, soc: Soc) -> Form | None:
@@ -67,8 +68,9 @@ def integer_form(tensor: Tensor, wanted: Encoding | None, soc: Soc) -> Form | No
         return _norm_form(tensor, wanted, bits, soc)
     if bits == 8 and not all(_is_fine_in_bytes(tensor, x, given[0], wanted) for x in tensor.inputs if x.is_constant):
         bits = 16
-    result = FIXED_RESULTS.get(tensor.op) if bits == 16 else None
-    return Form([_operand(tensor, x, given[0], wanted, bits) for x in tensor.inputs], result or widened(wanted, bits))
+    fixed = bits == 16 and tensor.op in FIXED_RESULTS and avoids(tensor.graph, "convert_fixed_range")
+    result = FIXED_RESULTS[tensor.op] if fixed else widened(wanted, bits)
+    return Form([_operand(tensor, x, given[0], wanted, bits) for x in tensor.inputs], result)
 
 
 def widened(encoding: Encoding, bits: int) -> Encoding:
@@ -108,7 +110,8 @@ def _ordering_form(tensor: Tensor, given: list[Encoding]) -> Form | None:
 
 def _operand(tensor: Tensor, x: Tensor, beside: Encoding, result: Encoding, bits: int) -> Encoding | None:
     if not x.is_constant:
-        return x.encoding and widened(x.encoding, bits)
+        stays_narrow = x.encoding and x.encoding.bits < bits and not avoids(x.graph, "widen_narrower_operand")
+        return x.encoding and widened(x.encoding, 8 if stays_narrow else bits)
     if x.encoding and x.encoding.per_tensor and x.encoding.bits == bits:
         return x.encoding.with_sign(False)
     values = x.value
@@ -164,7 +167,9 @@ def _matmul_or_conv_form(tensor: Tensor, wanted: Encoding, soc: Soc) -> Form | N
         if soc.fp16 and tensor.op == "Conv2d" and forms.encoding_beside_floats(tensor):
             return None  # beside fp16 the weights stay exact, and small
         for_weights = forms.nearest_encoding(tensor, soc)
-    bits = 16 if _is_slow_in_bytes(tensor) else max(bits, for_weights.bits)
+    bits = (
+        16 if _is_slow_in_bytes(tensor) and avoids(w.graph, "widen_strided_depthwise") else max(bits, for_weights.bits)
+    )
     source = widened(source, bits)
     rest = forms.with_bias(for_weights, biases[0], source) if biases else (for_weights,)
     return Form([source, *rest], widened(wanted, bits))

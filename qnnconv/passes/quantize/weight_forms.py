@@ -6,6 +6,7 @@ import numpy as np
 
 from qnnconv.graph import Tensor
 from qnnconv.graph.encoding import Encoding
+from qnnconv.graph.errata import avoids
 from qnnconv.passes.quantize.weights import is_1x1, output_channel_axis, per_channel
 from qnnconv.sdk.chips import Soc
 
@@ -37,7 +38,7 @@ def static_encoding(layer: Tensor, soc: Soc) -> Encoding | None:
     """One that the chip takes beside integers and that holds the weights' values, if there is any."""
     w, channel = layer.inputs[1], output_channel_axis(layer)
     own = own_encoding(layer)
-    if layer.params.get("group", 1) > 1 and (uneven := _uneven_codes(w)):
+    if layer.params.get("group", 1) > 1 and (uneven := _uneven_codes(w)) and avoids(w.graph, "vary_depthwise_codes"):
         return uneven
     if own is None or own.scale.shape[channel:][:1] not in ((), (1,), (w.shape[channel],)):
         return None
@@ -46,13 +47,15 @@ def static_encoding(layer: Tensor, soc: Soc) -> Encoding | None:
     if across := [axis for axis in own.axes if axis != channel]:
         if len(across) > 1 or (factors := own.block_multiples(across[0])) is None:
             return None
-        if symmetric and _expands_blocks(layer, own, soc):
+        if symmetric and (_expands_blocks(layer, own, soc) or not avoids(w.graph, "expand_block_scales")):
             return signed
         step = factors[0]
     elif own.bits <= 8 and symmetric:
         return replace(signed, bits=4 if own.bits <= 4 else 8)
     elif own.bits <= 8 and own.per_tensor and own.scale > 0:
         return replace(own.with_sign(False), bits=8)
+    elif not avoids(w.graph, "symmetrize_weights" if own.bits <= 8 else "limit_16_bit_weights"):
+        return own
     steps = np.rint(w.value / step)
     if steps.min() >= -128 and steps.max() <= 127:
         return Encoding(step, np.asarray(0), 8, True)
@@ -86,7 +89,7 @@ def run_time_encoding(w: Tensor, bits: int, soc: Soc) -> Encoding:
     if not has_wide_weights(soc):
         _note(w, f"{soc.name} cannot multiply two 16-bit matrices, so the second was rounded to 8 bits")
         return Encoding.covering(*own.limits, 8)
-    if not own.with_sign(True).zero_point:
+    if not own.with_sign(True).zero_point or not avoids(w.graph, "symmetrize_second_operand"):
         return w.encoding if own.bits == 8 else own
     return Encoding.symmetric(max(map(abs, own.limits)), 16).with_sign(False)
 
@@ -97,6 +100,8 @@ def with_bias(weights: Encoding, bias: Tensor, source: Encoding) -> tuple[Encodi
     Beside weights with a scale per channel, the HTP ignores the bias's scale and takes the input's times theirs. A
     channel whose bias would overflow then needs coarser weights; next to such a bias, they hardly count.
     """
+    if not avoids(bias.graph, "requantize_bias"):
+        return weights, bias.encoding or Encoding.symmetric(abs(bias.value).max(), 32)
     needed = abs(bias.value) / MAX_BIAS
     if weights.per_tensor:
         scale = np.maximum(weights.scale * source.scale, needed.max())

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from qnnconv.graph import Graph, Tensor
+from qnnconv.graph import Graph, Tensor, Trait
 from qnnconv.graph.encoding import Encoding, requantize
+from qnnconv.graph.errata import avoids
 from qnnconv.graph.rewrite import rewrite
 from qnnconv.graph.types import FLOAT16, FLOAT32
 from qnnconv.passes.quantize.integer_forms import integer_form, widened
@@ -49,10 +50,10 @@ class _Walk:
             case "FakeQuantize" if encoding:
                 same = source.encoding and source.encoding.with_sign(False) == encoding.with_sign(False)
                 self.graph.replace(tensor, source if same else self.as_codes(source, encoding.with_sign(False)))
-            case "DequantizeLinear":  # only those of a graph input are left
+            case "DequantizeLinear":  # `codes.rules` leave only those that read a graph input
                 source.inputs[0].encoding, source.inputs[0].dtype = encoding, FLOAT32
                 self.graph.replace(tensor, source.inputs[0])
-            case "QuantizeLinear" if encoding:  # and those that only outputs read
+            case "QuantizeLinear" if encoding:  # they leave only those that nothing but outputs read
                 for output in list(tensor.readers):
                     output.encoding = encoding
                     self.graph.rewire(output, [self.as_codes(source, encoding)])
@@ -61,7 +62,7 @@ class _Walk:
                 self.graph.rewire(tensor, [self._kept_rounded(source)])
             case "CastIn" | "CastOut":
                 pass
-            case "Cast" if "unit" in tensor.params:
+            case "Cast" if "unit" in tensor.params:  # between int32 and codes that are their own values
                 unit = tensor.params.pop("unit")
                 if tensor.is_float:
                     tensor.encoding = unit
@@ -82,11 +83,11 @@ class _Walk:
             tensor, [self.as_codes(x, each) if each else x for x, each in zip(tensor.inputs, form.inputs)]
         )
         tensor.encoding = form.result
-        if tensor.op in ("Relu", "Clip"):
+        if tensor.op in ("Relu", "Clip") and avoids(self.graph, "clamp_by_maximum"):
             self.graph.replace(tensor, self._clamped(tensor))
 
     def _clamped(self, clip: Tensor) -> Tensor:
-        """The HTP folds Relu and ReluMinMax into a convolution by dropping them, whatever its encoding holds."""
+        """A Relu or Clip as Max and Min, leaving out each bound that its encoding enforces anyway."""
         x, encoding = clip.inputs[0], clip.encoding
         assert encoding is not None
         (low, high), slack = encoding.limits, float(encoding.scale) / 2
@@ -103,15 +104,19 @@ class _Walk:
         return result
 
     def _kept_rounded(self, x: Tensor) -> Tensor:
-        """The SDK merges conversions in a row, and so loses the rounding between them, unless an op reads the codes."""
+        """`x`, behind a barrier if it comes from a conversion that the SDK would merge with the next one."""
         source = x
-        while source.op in ("Reshape", "Transpose"):
+        while source.is_a(Trait.VIEW):
             source = source.inputs[0]
         if x.encoding is None or source.op not in ("Quantize", "Convert"):
             return x
         before = source.inputs[0].encoding
         only_signs = before is not None and before.with_sign(False) == x.encoding.with_sign(False)
-        return x if only_signs else self._bounded(x, "Max", x.encoding.limits[0])
+        return (
+            x
+            if only_signs or not avoids(self.graph, "keep_rounding")
+            else self._bounded(x, "Max", x.encoding.limits[0])
+        )
 
     def as_codes(self, x: Tensor, encoding: Encoding, beside_floats: bool = False) -> Tensor:
         if x.is_constant:
@@ -124,9 +129,12 @@ class _Walk:
             x = x.inputs[0]  # with no rounding to fp16 on the way
         if x.encoding is None and encoding.signed:
             x = self.as_codes(x, encoding.with_sign(False))
-        if x.encoding and (between := _step_between(x.encoding, encoding)):
+        between = x.encoding and _step_between(x.encoding, encoding)
+        if between and avoids(self.graph, "convert_in_two_steps"):
             x = self._kept_rounded(self.as_codes(x, between))
-        if x.encoding and encoding.scale < x.encoding.scale and not _is_subdivision(encoding, x.encoding):
+        # If the codes are only widened for an op, the result is more accurate when their rounding is lost.
+        only_widens = x.encoding and encoding.bits >= x.encoding.bits and encoding == widened(x.encoding, encoding.bits)
+        if x.encoding and encoding.scale < x.encoding.scale and not only_widens:
             x = self._kept_rounded(x)
         result = x.apply("Convert" if x.encoding else "Quantize", encoding=encoding, dtype=FLOAT32)
         result.encoding = encoding
@@ -139,14 +147,9 @@ class _Walk:
 
 
 def _step_between(source: Encoding, target: Encoding) -> Encoding | None:
-    """Whatever the scales say, Convert multiplies 16-bit codes by at most 8192, or by 1 if its result has 8 bits."""
+    """An encoding to go through, if one Convert would have to multiply 16-bit codes by more than it can."""
     if source.bits <= 8 or source.scale <= target.scale * (8192 if target.bits > 8 else 1):
         return None
     if target.bits <= 8:
         return widened(target, 16)
     return Encoding(source.scale / 256, np.asarray(2**15), 16, False)
-
-
-def _is_subdivision(fine: Encoding, coarse: Encoding) -> bool:
-    """Widening for an op's sake, which gains from any rounding that is lost."""
-    return fine.bits >= coarse.bits and fine == widened(coarse, fine.bits)

@@ -1,4 +1,4 @@
-"""Bringing the ops about codes to the forms that the walk takes."""
+"""QuantizeLinear and DequantizeLinear within the graph, where the model computes with the integer codes."""
 
 import numpy as np
 
@@ -7,18 +7,18 @@ from qnnconv.graph.encoding import Encoding
 from qnnconv.graph.rewrite import Rules
 from qnnconv.graph.types import FLOAT32, INT32
 from qnnconv.passes.canonicalize import qdq_integers
-from qnnconv.passes.legalize import quantized
+from qnnconv.passes.legalize import decompose
 from qnnconv.passes.quantize.integer_forms import whole_bytes
 
-rules = Rules(qdq_integers.rules, quantized.rules)
+rules = Rules(qdq_integers.rules, decompose.rules)
 
 
 @rules("DequantizeLinear")
 def read_computed_codes(real: Tensor) -> Tensor | None:
-    """A graph input with no other use is simply given the encoding. Other codes are multiplied by the scale."""
+    """DequantizeLinear(q) -> FakeQuantize(Cast(q) * scale). A graph input with no other use just takes the encoding."""
     integers, encoding = real.inputs[0], real.params["encoding"]
-    is_edge = integers.op == "CastIn" and integers.has_one_reader and integers.inputs[0].has_one_reader
-    if is_edge and encoding.dtype == integers.inputs[0].dtype:
+    is_input = integers.op == "CastIn" and integers.has_one_reader and integers.inputs[0].has_one_reader
+    if is_input and encoding.dtype == integers.inputs[0].dtype:
         return None
     held = whole_bytes(encoding)
     steps = from_counts(_plus(integers.cast(INT32), -encoding.codes[0]), _unit(held, int(held.zero_point)))
@@ -33,6 +33,7 @@ def from_counts(codes: Tensor, whole: Encoding) -> Tensor:
 
 @rules("QuantizeLinear")
 def compute_codes(integers: Tensor) -> Tensor | None:
+    """QuantizeLinear(x) -> Cast(FakeQuantize(x / scale + zero point), int32), unless only outputs read it."""
     real, encoding = integers.inputs[0], integers.params["encoding"]
     if all(reader.op == "CastOut" and reader.dtype == encoding.dtype for reader in integers.readers):
         return None

@@ -1,21 +1,21 @@
 """Forms that are faster than the plain ones, in integers only."""
 
-from qnnconv.graph import Tensor
+from qnnconv.graph import Tensor, Trait
 from qnnconv.graph import functions as fn
 from qnnconv.graph.encoding import Encoding, requantize
 from qnnconv.graph.rewrite import Rules
 from qnnconv.passes.canonicalize.qdq_integers import known_encoding
 
-MIN_SHARERS = 4
+MIN_SHARERS = 4  # readers of a mask
 
 rules = Rules()
 
 
 @rules("Add")
 def repeat_shared_mask(y: Tensor) -> Tensor | None:
-    """Repeating a row is most of the work of adding it, and all heads can share that."""
+    """x + row -> x + Tile(row). Repeating a mask is most of the work of adding it, and all heads can share that."""
     for at, row in enumerate(y.inputs):
-        is_row = row.size == row.shape[-1] < y.size and row.size > 1 if row.rank else False
+        is_row = 1 < row.size < y.size and row.size == row.shape[-1]
         if is_row and not row.is_constant and known_encoding(row):
             shared = len(row.readers) >= MIN_SHARERS or any(reader.op == "Tile" for reader in row.readers)
             return y.inputs[1 - at] + fn.broadcast_to(row, y.shape) if shared else None
@@ -24,7 +24,7 @@ def repeat_shared_mask(y: Tensor) -> Tensor | None:
 
 @rules("FakeQuantize")
 def scale_and_shift_by_convolving(y: Tensor) -> Tensor | None:
-    """A batch norm as one integer op. With a single weight for each channel, 8 bits hold the factors exactly."""
+    """x * factors + offsets -> a depthwise 1×1 Conv. With one weight a channel, 8 bits hold the factors exactly."""
     clip = y.inputs[0] if y.inputs[0].op in ("Relu", "Clip") and y.inputs[0].has_one_reader else None
     match (y if clip is None else clip).inputs[0]:
         case Tensor("Add", [Tensor("Mul", [x, factor]) as product, offset]) as total if known_encoding(x):
@@ -43,7 +43,7 @@ def scale_and_shift_by_convolving(y: Tensor) -> Tensor | None:
 
 @rules("FakeQuantize")
 def quantize_before_scaling(y: Tensor) -> Tensor | None:
-    """Rounding commutes with a factor, so the op before it can run in integers too."""
+    """FakeQuantize(x * c) -> FakeQuantize(FakeQuantize(x) * c), so that the op before runs in integers too."""
     match y.inputs[0]:
         case Tensor("Mul", [x, factor]) as product if (number := factor.scalar or 0) > 0 and product.has_one_reader:
             if x.has_one_reader and x.shape == y.shape and x.op != "Cast" and known_encoding(x) is None:
@@ -53,9 +53,9 @@ def quantize_before_scaling(y: Tensor) -> Tensor | None:
 
 @rules("Gather")
 def gather_bytes_from_a_matrix(rows: Tensor) -> Tensor | None:
-    """The HTP reads a table of bytes where it lies only in this shape, unlike one of 16-bit values."""
+    """Gather(table) -> Reshape(Gather(the table as a matrix)). The HTP copies a table of bytes in any other shape."""
     (table, indices), end = rows.inputs, rows
-    while end.has_one_reader and (end is rows or end.op in ("Reshape", "Transpose")):
+    while end.has_one_reader and (end is rows or end.is_a(Trait.VIEW)):
         end = next(iter(end.readers))
     encoding = known_encoding(table) or (end.params["encoding"] if end.op == "FakeQuantize" else None)
     if not (table.is_constant and table.rank > 2 and rows.params["axis"] == 0 and encoding and encoding.bits <= 8):
