@@ -18,6 +18,10 @@ class SdkError(QnnconvError):
     """Qualcomm's SDK is missing, refused a call, or crashed."""
 
 
+class SdkKilled(SdkError):
+    """The SDK's process was stopped from outside, as when memory runs out."""
+
+
 class BuilderCrash(QnnconvError):
     """A bug in an op builder, ours or a plug-in's. The node is not at fault, so it is no obstacle."""
 
@@ -68,3 +72,7 @@ class UnsupportedModel(QnnconvError):
         if count > len(lines):
             lines.append(f"  and {count - len(lines)} more, which `qnnconv check` lists")
         return "\n".join([f"{count} {'node' if count == 1 else 'nodes'} cannot go to the HTP:", *lines])
+
+
+class SdkRejection(UnsupportedModel):
+    """The nodes that the SDK itself refuses."""

@@ -70,7 +70,7 @@ class Options:
     tuning: PathLike | None = None
 
     inputs: "Arrays | None" = None
-    verify: bool = False
+    verify: bool | None = None  # None checks at a bounded cost, True runs the whole binary, and False runs none of it
     min_snr: float | None = None
 
     report: PathLike | None = None

@@ -19,6 +19,7 @@ class Layers:
     rows: list[Layer]  # each after those that it is computed from
     min_snr: float
     made_up: bool  # whether the inputs were made up
+    miscompiled: str | None = None  # the node at which the SDK's own result goes wrong
 
     @property
     def first_loss(self) -> Layer | None:

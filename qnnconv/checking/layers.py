@@ -1,26 +1,30 @@
 """Comparing a conversion with ONNX Runtime tensor by tensor, to find where accuracy is lost."""
 
+import contextlib
 import math
 from typing import NamedTuple
 
 import numpy as np
 
 from qnnconv import pipeline
+from qnnconv.checking.checker import Checker, Extent, Fault
 from qnnconv.checking.layer_table import Layer, Layers
+from qnnconv.checking.locating import find_miscompiled
 from qnnconv.checking.reference import nodes_for
-from qnnconv.checking.verify import run_both
+from qnnconv.checking.subject import Outputs, Subject, cpu_values
+from qnnconv.errors import QnnconvError
 from qnnconv.files.staging import scratch_folder
 from qnnconv.frontend.reader import Model
 from qnnconv.frontend.topology import origin_of, reads
-from qnnconv.frontend.translate import output_names
 from qnnconv.graph import Graph, Tensor
 from qnnconv.graph.names import NamePool
 from qnnconv.graph.types import BOOL, FLOAT32, INT32
 from qnnconv.options import Options
+from qnnconv.passes.canonicalize import canonicalize
 from qnnconv.passes.fp16.overflow import is_quantized
 from qnnconv.passes.plan import Plan
 from qnnconv.passes.quantize import quantize
-from qnnconv.samples.samples import Samples
+from qnnconv.samples.arrays import Sample
 from qnnconv.samples.snr import EXACT, output_snr_db
 from qnnconv.sdk.toolchain import Toolchain
 
@@ -33,29 +37,54 @@ class _Probe(NamedTuple):
     factor: float = 1  # restores a tensor that is held rescaled
 
 
-def compare_layers(
-    model: Model, options: Options, graph: Graph, plan: Plan, samples: Samples, toolchain: Toolchain
-) -> Layers:
-    """Tensors that were fused away, such as those inside a written-out norm, are left out."""
-    outputs = output_names(model, options)
-    pipeline.run_stages(graph, plan, samples, toolchain, until=quantize)
-    probes = _probe(graph, model, outputs)
-    with scratch_folder() as folder:
-        pipeline.build([graph], plan, [samples], toolchain, binary := folder / "layers.bin")
-        options.progress("Comparing")
-        expected, got = run_both(model, binary, options, samples.example(graph), list(probes))
+def compare_layers(model: Model, options: Options, subject: Subject, plan: Plan, toolchain: Toolchain) -> Layers:
+    """Tensors that were fused away, such as those inside a written-out norm, are left out.
 
+    A binary that gives out its inner tensors is fused less, so the outputs' figures come from one that does not.
+    """
+    outputs, samples, graph = list(subject.output_names), subject.samples, subject.translate()
+    pipeline.run_stages(graph, plan, samples, toolchain, until=canonicalize)
+    checker, feeds = Checker(subject, graph.copy()[0], toolchain), samples.example(graph)
+    checker.start(feeds)
+    with scratch_folder() as folder:
+        binary = pipeline.build([subject.translate()], plan, [samples], toolchain, path := folder / "whole.bin")
+        with toolchain.step("Comparing"):
+            verdict = checker.judge(binary.graphs[0], plan, path, Extent.WHOLE)
+            site = find_miscompiled(verdict, toolchain) if verdict.fault is Fault.MISCOMPILED else None
+            pipeline.run_stages(graph, plan, samples, until=quantize)
+            probes = _probe(graph, model, outputs)
+            pipeline.run_stages(graph, plan, samples)
+            got = dict(zip((y.name for y in graph.outputs), checker.trial(graph, plan).emulate(toolchain)))
+            expected = dict(zip(probes, _reference(model, options, feeds, list(probes))))
+
+    def ratio(name: str, probe: _Probe) -> float:
+        have = got[probe.output].reshape(expected[name].shape)
+        return output_snr_db(expected[name], have if probe.factor == 1 else have * probe.factor)
+
+    ratios = {name: ratio(name, probe) for name, probe in probes.items()} | dict(zip(outputs, verdict.snr_db))
+    miscompiled = site.op.origin if site else None
     rows, reaching = [], dict[str, float]()  # the SNR of each tensor, or else the lowest of those that it is made from
     for node in nodes_for(model, outputs):
         before = min((reaching.get(name, EXACT) for name in reads(node)), default=EXACT)
+        if site and origin_of(node) == miscompiled:
+            ratios[node.output[0]] = min(site.snr_db, ratios.get(node.output[0], EXACT))
         for name in node.output:
-            reaching[name] = before
-            if probe := probes.get(name):
-                want, have = expected[name], got[probe.output].reshape(expected[name].shape)
-                reaching[name] = output_snr_db(want, have if probe.factor == 1 else have * probe.factor)
+            reaching[name] = ratios.get(name, before)
+            if name in ratios:
+                want = expected.get(name, np.zeros(0))
                 peak = float(np.abs(want[np.isfinite(want)].astype(np.float64)).max(initial=0))
-                rows.append(Layer(name, *origin_of(node), reaching[name], before, peak, name in outputs))
-    return Layers(rows, plan.min_snr, samples.are_made_up)
+                rows.append(Layer(name, *origin_of(node), ratios[name], before, peak, name in outputs))
+    return Layers(rows, plan.min_snr, samples.are_made_up, miscompiled and miscompiled.node)
+
+
+def _reference(model: Model, options: Options, feeds: Sample, names: list[str]) -> Outputs:
+    """By ONNX's reference evaluator if ONNX Runtime cannot load the model, as with a new opset."""
+    try:
+        return cpu_values(model, options, [feeds], names=names)[0]
+    except QnnconvError as error:
+        with contextlib.suppress(QnnconvError):
+            return cpu_values(model, options, [feeds], by_onnx=True, names=names)[0]
+        raise error
 
 
 def _probe(graph: Graph, model: Model, outputs: list[str]) -> dict[str, _Probe]:

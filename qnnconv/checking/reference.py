@@ -16,22 +16,15 @@ _IR_VERSION = 10  # later ones only add types, and older runtimes refuse a file 
 
 
 class CpuSession:
-    """Computes the named tensors, which may be inner ones. What ONNX Runtime cannot load, such as a new opset, goes to
-    ONNX's reference evaluator."""
+    """Computes the named tensors, which may be inner ones, in ONNX Runtime or else by ONNX's reference evaluator."""
 
-    def __init__(self, model: Model, outputs: Sequence[str]) -> None:
+    def __init__(self, model: Model, outputs: Sequence[str], by_onnx: bool = False) -> None:
         proto = _cut(model, outputs)
         self._outputs, self._inputs = list(outputs), {info.name for info in proto.graph.input}
         try:
-            self._session = self._load(model, proto)
-        except Exception as error:  # its errors share no base class
-            from onnx.reference import ReferenceEvaluator
-
-            inline_external_data(model, proto)
-            try:
-                self._session = ReferenceEvaluator(proto)
-            except Exception:
-                raise QnnconvError(f"ONNX Runtime cannot load the model to compare with: {error}") from None
+            self._session = _evaluator(model, proto) if by_onnx else self._load(model, proto)
+        except Exception as error:  # their errors share no base class
+            raise QnnconvError(f"ONNX Runtime cannot load the model: {error}") from None
 
     def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         """Inputs that the outputs do not depend on are ignored."""
@@ -49,6 +42,9 @@ class CpuSession:
         settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         settings.log_severity_level = 4
         settings.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the emulator runs beside it
+        # It runs once, so it need keep neither packed weights nor the memory of tensors that it is done with.
+        settings.enable_cpu_mem_arena = settings.enable_mem_pattern = settings.enable_mem_reuse = False
+        settings.add_session_config_entry("session.disable_prepacking", "1")
         self._files = {
             entry.value: np.memmap(external_place(model, each)[0], mode="r")
             for each in proto.graph.initializer
@@ -60,6 +56,13 @@ class CpuSession:
                 list(self._files), contents, [each.size for each in contents]
             )
         return ort.InferenceSession(proto.SerializeToString(), settings, ["CPUExecutionProvider"])
+
+
+def _evaluator(model: Model, proto: "pb.ModelProto") -> Any:
+    from onnx.reference import ReferenceEvaluator
+
+    inline_external_data(model, proto)
+    return ReferenceEvaluator(proto)
 
 
 def nodes_for(model: Model, outputs: Sequence[str]) -> "list[pb.NodeProto]":

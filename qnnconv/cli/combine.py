@@ -41,6 +41,7 @@ class _Sections(click.Command):
 @parameters.choice("--precision", "Bits of weights and activations.", list(PRECISIONS))
 @parameters.calibration
 @parameters.no_emulator
+@parameters.check_options
 @parameters.sdk_options
 @click.pass_obj
 def combine(sections: list[dict[str, Any]], /, output: str, **options: Any) -> None:
@@ -65,7 +66,7 @@ def combine(sections: list[dict[str, Any]], /, output: str, **options: Any) -> N
             graphs[chosen] = qnnconv.Variant(model, **own)
     if unused := set(options["models"]) - {variant.model for variant in graphs.values()}:
         raise click.UsageError(f"no graph is made from {min(unused)}. Put --graph NAME before it")
-    shared = {key: options[key] for key in ("soc", "emulator", "sdk", "verbose")}
+    shared = {key: options[key] for key in ("soc", "emulator", "verify", "min_snr", "sdk", "verbose")}
     info, estimates, notes = qnnconv.combine(graphs, output, progress=show_progress, **shared)
     show(f"Wrote {output}", *contents(info))
     show(*(f"Estimate for {name}: {estimate_text(estimate)}" for name, estimate in estimates.items() if estimate))

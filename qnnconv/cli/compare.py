@@ -32,6 +32,8 @@ def _lines(layers: Layers) -> Iterator[str]:
     yield ""
     if layers.made_up:
         yield "The inputs were made up. Give real ones with --inputs."
+    if layers.miscompiled:
+        yield f"The SDK miscompiles node {layers.miscompiled!r}. A conversion repairs that, unless it has --no-verify."
     if first is None:
         yield f"No layer is below {layers.min_snr:g} dB."
         return

@@ -20,8 +20,7 @@ from qnnconv.cli.output import show, show_progress
 @click.option("--tune", is_flag=True, help="Search for a faster binary, and save the choices beside the output.")
 @click.option("--tune-seconds", type=click.FloatRange(0), default=120, metavar="N", help="For how long. Default: 120.")
 @click.option("--tuning", metavar="FILE.json", help="Reuse the choices that --tune saved.")
-@click.option("--verify", is_flag=True, help="Run the binary on the emulator against ONNX Runtime's CPU values.")
-@parameters.min_snr
+@parameters.check_options
 @click.option("--report", metavar="FILE", help="Also write a report, as .json or .html.")
 @click.option("--dump-graph", metavar="FILE.onnx", help="Also write the QNN graph, as a file that Netron opens.")
 @parameters.no_cache

@@ -28,6 +28,7 @@ from qnnconv.llm import options as defaults
 )
 @click.option("--tokenizer", metavar="PATH", help="A tokenizer.json, if none is beside the model.")
 @parameters.no_emulator
+@parameters.check_options
 @parameters.sdk_options
 def llm(model: str, output: str, **options: Any) -> None:
     """Convert a decoder with a KV cache to a bundle for `generate`."""

@@ -76,6 +76,14 @@ calibration = click.option("--calibration", metavar="PATH", help="Real inputs: .
 no_cache = switch_off("cache", "Neither read nor write the cache.")
 no_emulator = switch_off("emulator", "Write only what a device needs, in half the time.")
 
+check_options = group(
+    click.option(
+        "--verify/--no-verify",
+        default=None,
+        help="Run the whole binary on the emulator, however long that takes, or none of it. Default: up to a minute.",
+    ),
+    min_snr,
+)
 sdk_options = group(
     sdk,
     click.option("-v", "--verbose", count=True, help="Show the SDK's own log. Twice: also the graph after each stage."),
@@ -91,7 +99,7 @@ model_options = group(
     soc,
     signature_options,
     choice("--rounding", "Where ties go when constants are quantized. ONNX's rule is even."),
-    click.option("--inputs", metavar="FILE.npz", help="Real inputs, for the range check and --verify."),
+    click.option("--inputs", metavar="FILE.npz", help="Real inputs to check the binary on."),
     choice("--precision", "Bits of weights and activations. auto: the fastest mix that reaches --min-snr."),
     calibration,
     choice("--calibration-method", "How 8-bit ranges are chosen. auto: whichever simulates best."),

@@ -11,12 +11,23 @@ from qnnconv.graph.types import Array, working_type
 Watch = Callable[[Tensor, Array], Array]
 
 
+def evaluate(y: Tensor, inputs: list[Array]) -> Array:
+    """An op's value from those of its inputs. For an input of the graph, the one operand is what it is fed."""
+    if y.op == "Input":
+        return inputs[0].astype(working_type(y.dtype), copy=False).reshape(y.shape)
+    return OPS[y.op].run(inputs, y.params, y.dtype)
+
+
 def _unchanged(_tensor: Tensor, value: Array) -> Array:
     return value
 
 
 def trace(
-    graph: Graph, feeds: Mapping[str, Array], ends: list[Tensor] | None = None, watch: Watch = _unchanged
+    graph: Graph,
+    feeds: Mapping[str, Array],
+    ends: list[Tensor] | None = None,
+    watch: Watch = _unchanged,
+    compute: Callable[[Tensor, list[Array]], Array] = evaluate,
 ) -> Iterator[tuple[Tensor, Array]]:
     """Each input and computed tensor with its value, which is kept only until its last reader has run.
 
@@ -26,12 +37,9 @@ def trace(
     reads_left = Counter(x for tensor in order for x in tensor.inputs)
     values: dict[Tensor, Array] = {}
     for tensor in order:
-        if tensor.op == "Input":
-            value = feeds[str(tensor.name)].astype(working_type(tensor.dtype), copy=False).reshape(tensor.shape)
-        else:
-            inputs = [watch(x, x.value) if x.is_constant else values[x] for x in tensor.inputs]
-            value = OPS[tensor.op].run(inputs, tensor.params, tensor.dtype)
-        values[tensor] = value = watch(tensor, value)
+        inputs = [watch(x, x.value) if x.is_constant else values[x] for x in tensor.inputs] or [feeds[str(tensor.name)]]
+        values[tensor] = value = watch(tensor, compute(tensor, inputs))
+        del inputs
         for x in tensor.inputs:
             reads_left[x] -= 1
             if not reads_left[x]:

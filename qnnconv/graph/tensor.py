@@ -62,6 +62,11 @@ class Tensor:
         return is_float(self.dtype)
 
     @property
+    def is_real(self) -> bool:
+        """Whether it holds floats, or in a final graph codes that stand for floats."""
+        return self.is_float or self.encoding is not None
+
+    @property
     def is_constant(self) -> bool:
         return self.op == "Constant"
 

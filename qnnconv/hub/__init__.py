@@ -4,7 +4,7 @@ import dataclasses
 import math
 
 from qnnconv.api import inspect
-from qnnconv.checking.verify import reference_case
+from qnnconv.checking.subject import reference_case
 from qnnconv.errors import QnnconvError
 from qnnconv.files import PathLike
 from qnnconv.frontend.reader import read_model
@@ -51,16 +51,14 @@ def verify(
     sizes = [math.prod(port.shape) for port in graph.outputs]
     if sizes != [values.size for values in expected.values()] or {port.name for port in graph.inputs} - feeds.keys():
         raise QnnconvError(f"{binary} was not made from this model with these options: their inputs or outputs differ")
-    inputs = fit_inputs(graph.inputs, to_binary(feeds, graph.inputs, options))
+    inputs = fit_inputs(graph.inputs, to_binary(feeds, graph.inputs, Plan.from_options(options)))
     run, got = measure(binary, info, None, inputs, device, timeout)
     outputs = [_compare(*each, options) for each in zip(graph.outputs, expected.values(), got)]
     return dataclasses.replace(run, outputs=outputs)
 
 
 def _compare(port: Port, expected: Array, got: Array, options: Options) -> OutputComparison:
-    if expected.dtype.kind == "f":  # a binary that gives integers for a float output was converted with this option
-        options = dataclasses.replace(options, io_type="quantized")
-    got = from_binary(got.reshape(port.shape), port, options)
+    got = from_binary(got.reshape(port.shape), port, Plan.from_options(options), expected.dtype.kind == "f")
     ratio = output_snr_db(expected, got)
     on_device, on_cpu = (" ".join(f"{x:.4g}" for x in values.ravel()[:_VALUES_SHOWN]) for values in (got, expected))
     return OutputComparison(port.name, ratio, ratio >= Plan.from_options(options).min_snr, on_device, on_cpu)

@@ -86,7 +86,7 @@ def _expand(table: Mapping[str, Any], folder: Path) -> Iterator[Job]:
     if "model" not in table:
         raise UsageError("it has no `model`")
     name = table.get("name", table["model"].stem)
-    values: dict[str, Any] = {"output": f"{name}.bin", "verify": "min_snr" in table}
+    values: dict[str, Any] = {"output": f"{name}.bin"}
     values |= {key: value for key, value in table.items() if key in _CONVERT}
     files = {key: values[key] for key in WRITTEN if key in values}
     for key, text in {"name": name, **files}.items():

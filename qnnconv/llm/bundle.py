@@ -1,12 +1,14 @@
 """From an exported decoder to a bundle, one part at a time."""
 
+import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from pathlib import Path
 
 import numpy as np
 
-from qnnconv import pipeline
+from qnnconv.checking.excerpts import emulator_seconds, ops_of
+from qnnconv.checking.subject import Subject
 from qnnconv.errors import QnnconvError, UsageError
 from qnnconv.files import PathLike
 from qnnconv.files.staging import StagedFiles
@@ -18,12 +20,14 @@ from qnnconv.llm.export import Export, read_text
 from qnnconv.llm.manifest import MANIFEST, TOKENIZER, Manifest, Part, read_manifest
 from qnnconv.llm.options import BundleOptions
 from qnnconv.llm.parts import build_part, plan_parts
+from qnnconv.llm.reference import require_same_logits
 from qnnconv.llm.text import Tokenizer, chat_settings
-from qnnconv.options import PRECISIONS, with_keywords
+from qnnconv.options import DEFAULT_MIN_SNR, PRECISIONS, with_keywords
 from qnnconv.passes.plan import DecoderPorts, Plan
 from qnnconv.sdk.chips import find_soc
 from qnnconv.sdk.emulator import find_emulator_binary
 from qnnconv.sdk.toolchain import Toolchain
+from qnnconv.search.repair import MAX_WHOLE_SECONDS, build_checked
 
 
 def _convert_llm(source: PathLike, options: BundleOptions) -> Manifest:
@@ -38,12 +42,13 @@ def _convert_llm(source: PathLike, options: BundleOptions) -> Manifest:
     earlier = _earlier_files(target)
     plan = Plan(
         soc,
+        min_snr=DEFAULT_MIN_SNR if options.min_snr is None else options.min_snr,
         precision=options.precision,
         keeps_weights=True,  # prefill and decode share only weights that are equal
         decoder=DecoderPorts(ports.PAST, ports.MASK, ports.LOGITS),
         emulator_binary=options.emulator,
     )
-    with StagedFiles() as staged, Toolchain(options.sdk, options.verbose) as toolchain:
+    with StagedFiles() as staged, Toolchain(options.sdk, options.verbose, options.progress) as toolchain:
         folder = staged.folder_near(target)
         options.progress("Translating")
         prefill, decode = Decoder(export, chunk, context), Decoder(export, 1, context)
@@ -51,17 +56,27 @@ def _convert_llm(source: PathLike, options: BundleOptions) -> Manifest:
             raise QnnconvError(f"{tokenizer_file} is not this model's: it gives tokens beyond the model's vocabulary")
         tables = {name: _stored(folder / f"{name}.npy", table) for name, table in _tables(prefill, decode)}
         runner = CalibrationRunner(tokens, tables, chunk, context)
-        bytes_per_weight = 1 if PRECISIONS[options.precision].weights else 2  # 4-bit weights may take a byte each
+        quantizes = bool(PRECISIONS[options.precision].weights)
+        checked_blocks = set[Hashable]() if emulator_seconds(ops_of(prefill.graph)) > MAX_WHOLE_SECONDS else None
+        bytes_per_weight = 1 if quantizes else 2  # 4-bit weights may take a byte each
         split = plan_parts(decode, bytes_per_weight, options.part_mb * 1e6)
         parts, notes = [], list(decode.graph.notes)
         for number, layers in enumerate(split, 1):
             options.progress(f"Converting part {number} of {len(split)}")
-            graphs = build_part(prefill, decode, layers), build_part(decode, decode, layers)
+            makers = [functools.partial(build_part, step, decode, layers) for step in (prefill, decode)]
+            graphs = [make() for make in makers]
             path = folder / f"part{number}.bin"
-            binary = pipeline.build(graphs, plan, runner.samples(*graphs), toolchain, path)
+            subjects = [
+                Subject(make, [str(y.name) for y in graph.outputs], samples, None, options.min_snr, quantizes)
+                for make, graph, samples in zip(makers, graphs, runner.samples(*graphs))
+            ]
+            binary = build_checked(graphs, subjects, plan, toolchain, path, options.verify, checked_blocks).binary
             kept = [layer for layer in layers if layer < export.layers]
             parts.append(Part(path.name, kept, path.stat().st_size, binary.estimates))
-            notes += [f"{path.name}, {graph.name}: {note}" for graph in graphs for note in graph.notes]
+            notes += [f"{path.name}, {graph.name}: {note}" for graph in binary.graphs for note in graph.notes]
+        if options.verify is not False:
+            with toolchain.step("Comparing with the source model"):
+                require_same_logits(export, *runner.first_logits())
         manifest = Manifest(
             soc=soc.name,
             sdk_version=binary.sdk_version,
@@ -77,7 +92,7 @@ def _convert_llm(source: PathLike, options: BundleOptions) -> Manifest:
             source_bytes=export.path.stat().st_size,
             notes=notes,
         )
-        del tables, runner  # Windows moves no file that is mapped
+        del tables, runner, subjects  # Windows moves no file that is mapped
         (folder / TOKENIZER).write_text(tokenizer.definition, encoding="utf-8")
         manifest.write(folder / MANIFEST)
         # The manifest moves last, because it says that the bundle is complete.

@@ -36,6 +36,10 @@ class CalibrationRunner:
         leader = Samples(prefill, chunks[0], chunks)
         return leader, Samples(decode, tokens[0], tokens, leader)
 
+    def first_logits(self) -> tuple[Sequence[int], Array]:
+        """The first chunk's tokens, and the logits that follow them, once every part has been run."""
+        return self._chunks[0].tokens, self._chunks[0].carried[ports.LOGITS]
+
     def _run(self, prefill: Graph, decode: Graph) -> Iterator[tuple[Feeds, Feeds]]:
         """For each chunk, inputs for the next part's prefill graph, and for its decode graph on the last token."""
         caches: Feeds = {}

@@ -25,6 +25,8 @@ class BundleOptions:
     part_mb: float = DEFAULT_PART_MB
     tokenizer: PathLike | None = None
     emulator: bool = True  # whether to write the second binaries that the x86 emulator runs
+    verify: bool | None = None  # as for `convert`
+    min_snr: float | None = None
     sdk: PathLike | None = None
     verbose: int = 0
     progress: Callable[[str], None] = lambda stage: None

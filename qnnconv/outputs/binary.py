@@ -6,16 +6,19 @@ from pathlib import Path
 
 from qnnconv import pipeline
 from qnnconv.checking.layer_table import Layers
+from qnnconv.checking.subject import Subject
 from qnnconv.errors import Obstacle, UnsupportedModel
+from qnnconv.files.staging import scratch_folder
 from qnnconv.frontend.inference import diagnosed
 from qnnconv.frontend.reader import Model
-from qnnconv.graph import Graph, Tensor
+from qnnconv.graph import Graph
 from qnnconv.graph.cost import floor_cycles
 from qnnconv.options import Options
 from qnnconv.outputs.result import Result
 from qnnconv.samples.arrays import Port
 from qnnconv.sdk.toolchain import Toolchain
 from qnnconv.search.planning import find_plan, stated_plan
+from qnnconv.search.repair import build_checked
 
 
 @diagnosed
@@ -23,13 +26,9 @@ def write_binary(model: Model, options: Options, toolchain: Toolchain, draft: Pa
     """Write `draft` and the side files that the options ask for. Also gives the graph that the SDK was sent."""
     graph, samples = pipeline.load(model, options)
     plan = find_plan(model, options, graph, samples, toolchain)
-    binary = pipeline.build([graph], plan, [samples], toolchain, draft)
+    subject = Subject.of_model(model, options, samples)
+    binary, plan, (snr_db,) = build_checked([graph], [subject], plan, toolchain, draft, options.verify)
     (final,) = binary.graphs
-    snr_db = {}
-    if options.verify or options.quantizes:
-        from qnnconv.checking.verify import verify
-
-        snr_db = verify(model, options, draft, final, samples)
     if options.tune:
         from qnnconv.search.tuning import write_tuning
 
@@ -48,8 +47,8 @@ def write_binary(model: Model, options: Options, toolchain: Toolchain, draft: Pa
         soc=plan.soc.name,
         sdk_version=binary.sdk_version,
         size_bytes=draft.stat().st_size,
-        inputs=list(map(_port, final.inputs)),
-        outputs=list(map(_port, final.outputs)),
+        inputs=list(map(Port.of, final.inputs)),
+        outputs=list(map(Port.of, final.outputs)),
         estimate=binary.estimates[final.name],
         ops=dict(Counter(tensor.op for tensor in final.order() if tensor.inputs)),
         rewrites=dict(final.rewrites),
@@ -72,16 +71,15 @@ def find_obstacles(model: Model, options: Options) -> list[Obstacle]:
 
 
 @diagnosed
-def compare_model(model: Model, options: Options, toolchain: Toolchain) -> Layers:
-    """Each layer's SNR in the binary that these options give."""
+def compare_model(model: Model, options: Options, toolchain: Toolchain, repaired: bool = False) -> Layers:
+    """Each layer's SNR in the binary that these options give, before any repair or once it is `repaired`."""
     from qnnconv.checking.layers import compare_layers
 
     options = dataclasses.replace(options, io_layout="model", io_type="model", tune=False)
     graph, samples = pipeline.load(model, options)
     plan = find_plan(model, options, graph, samples, toolchain)
-    return compare_layers(model, options, graph, plan, samples, toolchain)
-
-
-def _port(x: Tensor) -> Port:
-    scaling = (float(x.encoding.scale), -int(x.encoding.zero_point)) if x.encoding else (None, 0)
-    return Port(str(x.name), x.shape, x.dtype, *scaling)
+    subject = Subject.of_model(model, options, samples)
+    if repaired:
+        with scratch_folder() as folder:
+            plan = build_checked([graph], [subject], plan, toolchain.quiet(), folder / "repaired.bin", True).plan
+    return compare_layers(model, options, subject, plan, toolchain)

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from qnnconv import pipeline
-from qnnconv.checking.verify import verify
+from qnnconv.checking.subject import Subject
 from qnnconv.errors import UsageError
 from qnnconv.files import PathLike
 from qnnconv.files.staging import StagedFiles
 from qnnconv.frontend.reader import read_model
 from qnnconv.graph import Array
-from qnnconv.options import ModelSource, Options, PrecisionName
+from qnnconv.options import DEFAULT_MIN_SNR, ModelSource, Options, PrecisionName
 from qnnconv.outputs.sources import source_files
 from qnnconv.passes.plan import Plan
 from qnnconv.sdk.chips import DEFAULT_SOC, find_soc
@@ -21,6 +21,7 @@ from qnnconv.sdk.compiler import OLDEST_SHARING_ARCH, Estimate
 from qnnconv.sdk.emulator import find_emulator_binary
 from qnnconv.sdk.runtime import BinaryInfo, Session
 from qnnconv.sdk.toolchain import Toolchain
+from qnnconv.search.repair import build_checked
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -55,6 +56,8 @@ def combine(
     *,
     soc: str = DEFAULT_SOC,
     emulator: bool = True,
+    verify: bool | None = None,
+    min_snr: float | None = None,
     sdk: PathLike | None = None,
     verbose: int = 0,
     progress: Callable[[str], None] = lambda stage: None,
@@ -73,27 +76,31 @@ def combine(
     jobs = {}
     for name, given in graphs.items():
         own = dict(vars(given if isinstance(given, Variant) else Variant(given)))
-        jobs[name] = read_model(own.pop("model")), Options(soc=soc, sdk=sdk, **own)
+        jobs[name] = read_model(own.pop("model")), Options(soc=soc, sdk=sdk, min_snr=min_snr, **own)
         jobs[name][1].require_consistent_quantizing()
     precisions = {name: options.precision for name, (_, options) in jobs.items()}
     # Graphs share only weights that are equal.
-    plan = Plan(chip, precision_by_graph=precisions, keeps_weights=True, emulator_binary=emulator)
+    plan = Plan(
+        chip,
+        min_snr=DEFAULT_MIN_SNR if min_snr is None else min_snr,
+        precision_by_graph=precisions,
+        keeps_weights=True,
+        emulator_binary=emulator,
+    )
 
     sources = [file for job in jobs.values() for files in source_files(*job).values() for file in files]
     with StagedFiles(lambda: sources) as staged, Toolchain(sdk, verbose, progress) as toolchain:
-        draft, loaded = staged.add(output), []
+        draft, translated, subjects = staged.add(output), [], []
         for name, (model, options) in jobs.items():
-            progress(f"Converting graph {name}")
+            progress(f"Translating graph {name}")
             graph, samples = pipeline.load(model, options)
             graph.name = name
-            loaded.append((graph, samples))
-            if options.quantizes:  # it is measured alone, as any quantized model is
-                pipeline.run_stages(graph, plan, samples, toolchain)
-                pipeline.build([graph], plan, [samples], toolchain.quiet(), draft)
-                ratios = verify(model, options, draft, graph, samples)
-                graph.notes += [f"{port!r} has an SNR of {ratio} dB" for port, ratio in ratios.items()]
-        binary = pipeline.build([graph for graph, _ in loaded], plan, [own for _, own in loaded], toolchain, draft)
-        notes += [f"{graph.name}: {note}" for graph in binary.graphs for note in graph.notes]
+            translated.append(graph)
+            subjects.append(Subject.of_model(model, options, samples, name))
+        binary, _, snr_db = build_checked(translated, subjects, plan, toolchain, draft, verify)
+        for graph, ratios in zip(binary.graphs, snr_db):
+            graph.notes += [f"{port!r} has an SNR of {ratio} dB" for port, ratio in ratios.items()]
+            notes += [f"{graph.name}: {note}" for note in graph.notes]
         if second := find_emulator_binary(draft):
             staged.adopt([second], Path(output).parent)
             notes.append(f"{second.name} is for the x86 emulator alone, which cannot load shared weights")

@@ -97,7 +97,7 @@ def write_draft(model: "Model", options: Options, toolchain: Toolchain, draft: P
         result, _ = write_binary(model, options, toolchain, draft)
     if options.verify and options.reports_html:  # comparing layers takes a second compile, and only HTML shows them
         try:
-            result.layers = compare_model(model, options, toolchain)
+            result.layers = compare_model(model, options, toolchain, repaired=True)
         except QnnconvError as error:  # such as for a model that runs partly on the CPU
             result.notes.append(f"the layers could not be compared: {error}")
     return result

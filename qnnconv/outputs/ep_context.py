@@ -51,7 +51,7 @@ def write_ep_context(model: Model, options: Options, toolchain: Toolchain, draft
 
         options.progress("Verifying")
         wanted = feeds.on_cpu(support.outputs)(feeds.sample)
-        result.snr_db = verify_in_onnx_runtime(draft, feeds.sample, wanted, options, result.notes)
+        result.snr_db = verify_in_onnx_runtime(draft, feeds.sample, wanted, options)
     return result
 
 

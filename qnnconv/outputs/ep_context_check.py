@@ -9,18 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from qnnconv.checking.verify import require_accuracy
+from qnnconv.checking.checker import RUINED_DB
 from qnnconv.errors import QnnconvError, SdkError
 from qnnconv.files.staging import scratch_folder
 from qnnconv.graph import Array
 from qnnconv.options import Options
+from qnnconv.passes.plan import Plan
 from qnnconv.samples.snr import output_snr_db
 from qnnconv.sdk.chips import find_soc
 from qnnconv.sdk.locate import find_sdk
 
 
 def verify_in_onnx_runtime(
-    model: Path, feeds: Mapping[str, Array], expected: Mapping[str, Array], options: Options, notes: list[str]
+    model: Path, feeds: Mapping[str, Array], expected: Mapping[str, Array], options: Options
 ) -> dict[str, float]:
     """Each output's SNR. The items of a sequence are compared as one tensor, and strings by being equal."""
     wanted = {name: _as_array(x) for name, x in expected.items()}
@@ -31,7 +32,11 @@ def verify_in_onnx_runtime(
         if want.dtype.kind == "U":
             wanted[name], got[name] = np.ones(want.shape, bool), want == got[name]
     ratios = {name: output_snr_db(want, got[name]) for name, want in wanted.items()}
-    notes += require_accuracy(ratios, options)
+    least = RUINED_DB if options.quantizes and options.min_snr is None else Plan.from_options(options).min_snr
+    if low := ", ".join(f"{name!r} {ratio} dB" for name, ratio in ratios.items() if ratio < least):
+        raise QnnconvError(
+            f"in ONNX Runtime, the model's SNR is below {least:g} dB: {low}. `qnnconv compare` finds where"
+        )
     return ratios
 
 

@@ -1,7 +1,8 @@
 """Everything that decides which binary a graph becomes. Tuning and automatic precision are searches over plans."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import NamedTuple
 
 from qnnconv.graph import Graph
@@ -20,6 +21,14 @@ class Choices(NamedTuple):
     widest_output: int = 2048  # the most channels that each part of a very wide product writes
 
 
+class Care(IntEnum):
+    """How the activations that the HTP takes from coarse tables are computed. Each is slower than the one before."""
+
+    BY_SIMULATION = 0
+    UNFUSED = 1
+    WRITTEN_OUT = 2
+
+
 class DecoderPorts(NamedTuple):
     """Where the graphs of a language model keep what quantizing has to treat specially."""
 
@@ -33,6 +42,8 @@ class Plan:
     soc: Soc = field(default_factory=lambda: find_soc(DEFAULT_SOC))
     choices: Choices = field(default_factory=Choices)
     disabled_rules: frozenset[str] = frozenset()
+    forms: tuple[tuple[Hashable, str], ...] = ()  # the signature of some ops, and the other form that they take
+    care: Care = Care.BY_SIMULATION
     min_snr: float = DEFAULT_MIN_SNR
     io_layout: str = "model"
     io_type: str = "model"

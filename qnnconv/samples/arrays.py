@@ -12,7 +12,7 @@ from typing import IO
 import numpy as np
 
 from qnnconv.errors import QnnconvError
-from qnnconv.graph import Array, DType, Shape
+from qnnconv.graph import Array, DType, Shape, Tensor
 
 Sample = dict[str, Array]  # a value for each input, or for each output
 MAX_PORT_RANK = 5  # the HTP's limit; a binary flattens a port of a higher rank, and a scalar
@@ -28,6 +28,11 @@ class Port:
     dtype: DType
     scale: float | None = None
     offset: int = 0
+
+    @classmethod
+    def of(cls, x: Tensor) -> "Port":
+        scaling = (float(x.encoding.scale), -int(x.encoding.zero_point)) if x.encoding else (None, 0)
+        return cls(str(x.name), x.shape, x.dtype, *scaling)
 
     def __str__(self) -> str:
         return f"{self.name!r} {self.dtype}{list(self.shape)}"

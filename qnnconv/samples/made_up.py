@@ -22,8 +22,8 @@ _MAX_USES = 200  # ops that are looked at for one input
 Use: TypeAlias = tuple[Tensor, Tensor]  # a reader, and the tensor that it reads
 
 
-def made_up_inputs(graph: Graph, style: Style = "normal") -> dict[str, Array]:
-    rng = np.random.default_rng(0)
+def made_up_inputs(graph: Graph, style: Style = "normal", seed: int = 0) -> dict[str, Array]:
+    rng = np.random.default_rng(seed)
     feeds = {str(x.name): np.asarray(_made_up(x, rng, style), x.dtype) for x in graph.inputs}
     indexing = {x: [y for y, read in _uses(x, _is_arithmetic) if _indexes(y, read)] for x in graph.inputs}
     for _ in range(32):  # indices that are computed from an input can still be too large; 32 halvings leave 0

@@ -7,7 +7,7 @@ from typing import Any
 
 from qnnconv.graph import Array, Graph
 from qnnconv.samples.arrays import Arrays, Port, Sample, fit_inputs, read_arrays
-from qnnconv.samples.made_up import made_up_inputs
+from qnnconv.samples.made_up import STYLES, made_up_inputs
 
 MAX_HELD_OUT = 4
 
@@ -22,7 +22,7 @@ class Samples:
         calibration: Arrays | Sequence[Mapping[str, Array]] | None = None,
         leader: "Samples | None" = None,
     ) -> None:
-        self._ports = [Port(str(x.name), x.shape, x.dtype) for x in graph.inputs]
+        self._ports = list(map(Port.of, graph.inputs))
         self._inputs = inputs
         self._calibration_source = calibration
         self._example: Sample | None = None
@@ -71,3 +71,8 @@ class Samples:
             yield self.example(graph)
         else:
             yield from (self.calibration[at] for at in range(len(self.calibrating), len(self.calibration)))
+
+    def alternatives(self, graph: Graph, other_sizes: bool) -> Iterator[Sample]:
+        """More made-up inputs: two other draws like the example, or else one of each other size."""
+        choices = [(style, 0) for style in STYLES[1:]] if other_sizes else [(STYLES[0], 1), (STYLES[0], 2)]
+        return (made_up_inputs(graph, style, seed) for style, seed in choices)

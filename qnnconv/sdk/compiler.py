@@ -8,7 +8,7 @@ from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
 
-from qnnconv.errors import QnnconvError, SdkError, UnsupportedModel
+from qnnconv.errors import QnnconvError, SdkError, SdkKilled, SdkRejection
 from qnnconv.graph import Graph, Tensor
 from qnnconv.graph.names import NamePool
 from qnnconv.graph.rewrite import obstacle_at
@@ -70,9 +70,8 @@ def compile_graphs(
     share_weights: bool = True,
 ) -> Binary:
     """Compile final graphs into one binary at `path`. `meanwhile` runs while the SDK works, and may raise."""
-    toolchain.progress("Compiling")
     estimates = {}
-    with toolchain.process() as process:
+    with toolchain.step("Compiling"), toolchain.process() as process:
         process.tell("open_context", soc_model=soc.model, share_weights=share_weights and shares_weights(graphs, soc))
         for graph in graphs:
             _require_loadable(_weight_bytes(graph))  # before the time and the memory that compiling it would take
@@ -142,6 +141,8 @@ def _await_finalize(process: SdkProcess, nodes: Mapping[str, Tensor]) -> list[tu
     """The profile's events. A failure is traced to the ONNX nodes that the SDK's log names."""
     try:
         outcome = process.answer()
+    except SdkKilled:
+        raise
     except SdkError as error:
         complaints = [
             line.partition("ERROR")[2].strip(" ]>:") for line in process.log().splitlines() if "ERROR" in line
@@ -153,7 +154,7 @@ def _await_finalize(process: SdkProcess, nodes: Mapping[str, Tensor]) -> list[tu
             raise SdkError("\n  ".join([str(error), *complaints[:3], "Run with -v for the SDK's own log"])) from None
         outcome = {"rejected": blamed}
     if "rejected" in outcome:
-        raise UnsupportedModel(
+        raise SdkRejection(
             obstacle_at(nodes[name], f"the SDK rejects {_signature(nodes[name])}: {why}", _CPU_CURE)
             for name, why in outcome["rejected"].items()
         )

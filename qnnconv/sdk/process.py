@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
-from qnnconv.errors import SdkError, how_it_ended
+from qnnconv.errors import SdkError, SdkKilled, how_it_ended
 from qnnconv.sdk.locate import Sdk
 from qnnconv.sdk.messages import receive, send
 
@@ -91,4 +91,6 @@ class SdkProcess:
         try:
             yield
         except (EOFError, OSError):
-            raise SdkError(f"Qualcomm's SDK crashed with {how_it_ended(self._child.wait())}") from None
+            status = self._child.wait()
+            kind = SdkKilled if status == -9 else SdkError
+            raise kind(f"Qualcomm's SDK crashed with {how_it_ended(status)}") from None

@@ -1,12 +1,16 @@
 """The SDK as one conversion uses it. Imports no numpy, so that the SDK can load while we do."""
 
 import contextlib
+import threading
+import time
 from collections.abc import Callable, Iterator
 from typing import Self
 
 from qnnconv.files import PathLike
 from qnnconv.sdk.locate import find_sdk
 from qnnconv.sdk.process import SdkProcess
+
+PROGRESS_SECONDS = 15
 
 
 class Toolchain:
@@ -29,6 +33,22 @@ class Toolchain:
     def quiet(self) -> "Toolchain":
         """One for a search's trials, which reports no progress and can be closed on its own."""
         return Toolchain(self.sdk, min(self.verbose, 1))
+
+    @contextlib.contextmanager
+    def step(self, name: str) -> Iterator[None]:
+        """Reports a step as it starts, and again at intervals while it lasts."""
+        done, started = threading.Event(), time.monotonic()
+
+        def remind() -> None:
+            while not done.wait(PROGRESS_SECONDS):
+                self.progress(f"{name}, {time.monotonic() - started:.0f} s so far")
+
+        self.progress(name)
+        threading.Thread(target=remind, daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
 
     def preload(self) -> None:
         """Start the next process now, ahead of the work that will need it."""

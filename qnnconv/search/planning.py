@@ -1,7 +1,6 @@
 """From a user's options to the plan that a binary is built by."""
 
 from dataclasses import replace
-from pathlib import Path
 
 from qnnconv.frontend.reader import Model
 from qnnconv.graph import Graph
@@ -26,13 +25,10 @@ def find_plan(model: Model, options: Options, graph: Graph, samples: Samples, to
     """The stated plan after the searches that the options ask for. Their outcome is noted on the graph."""
     plan = stated_plan(options)
     if options.precision == "auto":
-        from qnnconv.checking.verify import measure
+        from qnnconv.checking.subject import Subject
         from qnnconv.search.precision import choose_precision, describe
 
-        def worst_snr(binary: Path) -> float:
-            return min(measure(model, options, binary, graph, samples).values())
-
-        plan = choose_precision(graph, plan, samples, toolchain, worst_snr)
+        plan = choose_precision(graph, plan, Subject.of_model(model, options, samples), toolchain)
         graph.notes.append(f"--precision auto chose {describe(plan)}")
     if options.tune:
         from qnnconv.search.tuning import tune

@@ -2,16 +2,17 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 
 from qnnconv import pipeline
+from qnnconv.checking.checker import Checker, Extent
+from qnnconv.checking.subject import Subject
 from qnnconv.errors import QnnconvError, UnsupportedModel
 from qnnconv.files.staging import scratch_folder
 from qnnconv.graph import Graph
 from qnnconv.graph.cost import floor_cycles
 from qnnconv.options import PRECISIONS
+from qnnconv.passes.canonicalize import canonicalize
 from qnnconv.passes.optimize import optimize
 from qnnconv.passes.plan import Plan
 from qnnconv.passes.quantize.calibrating import calibrate
@@ -26,11 +27,11 @@ MARGINS_DB = (4, 7)  # by which a mix's simulation beats the target, as the emul
 HOPELESS_DB = 4  # a uniform precision whose simulation falls this far short is not compiled
 
 
-def choose_precision(
-    graph: Graph, start: Plan, samples: Samples, toolchain: Toolchain, measure: Callable[[Path], float]
-) -> Plan:
-    """The fastest plan whose binary reaches `start.min_snr` by `measure`. Only copies of the graph are rewritten."""
-    soc, target = start.soc, start.min_snr
+def choose_precision(graph: Graph, start: Plan, subject: Subject, toolchain: Toolchain) -> Plan:
+    """The fastest plan whose binary reaches `start.min_snr` on the emulator. Only copies of the graph are rewritten."""
+    soc, target, samples = start.soc, start.min_snr, subject.samples
+    pipeline.run_stages(graph, start, samples, toolchain, until=canonicalize)
+    checker = Checker(subject, graph.copy()[0], toolchain)
     toolchain.progress("Measuring each layer's sensitivity")
     plans = _candidates(graph, start, samples)
     toolchain.progress("Estimating each candidate")
@@ -52,7 +53,7 @@ def choose_precision(
             toolchain.progress(f"Trying {describe(plan)}")
             if not soc.has_estimator:
                 pipeline.build([trial], plan, [samples], quiet, path)
-            reached = measure(path)
+            reached = min(checker.judge(trial, plan, path, Extent.WHOLE).snr_db, default=0)
             if reached >= target + (SPARE_DB if plan.precision_by_group else 0):
                 return plan
             best = best if plan.precision_by_group else max(best, reached)

@@ -5,7 +5,7 @@ from click.testing import CliRunner
 from support import make_model, normal
 
 import qnnconv
-from qnnconv.checking.verify import reference_case
+from qnnconv.checking.subject import reference_case
 from qnnconv.cli import commands
 from qnnconv.frontend.reader import read_model
 from qnnconv.options import Options

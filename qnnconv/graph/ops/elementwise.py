@@ -79,6 +79,7 @@ _define("Relu", "Relu", lambda x: np.maximum(x, 0))
 _define("Clip", "ReluMinMax", lambda x, min_value, max_value: np.clip(x, min_value, max_value))
 _define("Prelu", "Prelu", lambda x, slope: np.where(x < 0, x * slope, x))
 _define("Sigmoid", "Sigmoid", lambda x: 1 / (1 + np.exp(-x)))
+OPS["FineSigmoid"] = OPS["Sigmoid"]._replace(qnn=None)
 _define("Elu", "Elu", lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x))
 _define("Softplus", "ElementWiseNeuron", lambda x: np.logaddexp(x, 0), qnn_params={"operation": 7})  # QNN's SOFTPLUS
 _define("Tanh", "Tanh", np.tanh)

@@ -66,9 +66,7 @@ class Feeds:
             with contextlib.suppress(QnnconvError):  # ONNX Runtime may lack a custom op; the part then makes some up
                 sample = at_ports(given or self.sample)
         applied: dict[str, Any] = {"input_shapes": {}, "dims": {}, "constants": {}, "outputs": (), "cpu_nodes": ()}
-        return dataclasses.replace(
-            options, inputs=sample, calibration=calibration, verify=False, cpu_fallback=False, **applied
-        )
+        return dataclasses.replace(options, inputs=sample, calibration=calibration, cpu_fallback=False, **applied)
 
     def _as_in_model(self, arrays: Mapping[str, Array]) -> Sample:
         ports = self._support.inputs

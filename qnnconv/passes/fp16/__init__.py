@@ -1,8 +1,8 @@
 """The second stage: keeping values right in fp16, which is the only float that the HTP has."""
 
 from qnnconv.graph import Graph
-from qnnconv.passes.fp16.fusion import unfuse_where_cheap
-from qnnconv.passes.plan import Plan
+from qnnconv.passes.fp16.fusion import unfuse_all, unfuse_where_cheap
+from qnnconv.passes.plan import Care, Plan
 from qnnconv.samples.samples import Samples
 
 
@@ -13,11 +13,13 @@ def make_fp16_safe(graph: Graph, plan: Plan, samples: Samples) -> None:
 
     assume_fp16_safe(graph, plan, samples)
     exact_outputs = prevent_overflow(graph, samples)
-    if plan.stays_float(graph):
+    if plan.stays_float(graph) and plan.care is Care.BY_SIMULATION:
         refine_activations(graph, plan, samples, exact_outputs)
 
 
 def assume_fp16_safe(graph: Graph, plan: Plan, samples: Samples) -> None:
     """The part of the stage that runs no samples. For most models the rest changes nothing."""
-    if plan.stays_float(graph):
+    if plan.care is not Care.BY_SIMULATION:
+        unfuse_all(graph, write_out=plan.care is Care.WRITTEN_OUT)
+    elif plan.stays_float(graph):
         unfuse_where_cheap(graph)

@@ -27,6 +27,17 @@ def unfuse_where_cheap(graph: Graph) -> None:
     unfuse(graph, hidden if few else [])
 
 
+def unfuse_all(graph: Graph, write_out: bool) -> None:
+    """For a model that has failed its check. With `write_out`, Gelu and Sigmoid take no table at all."""
+    tables = [y for y in graph.order() if y.op in ("Gelu", "Sigmoid", "Tanh")]
+    written_out = [y for y in tables if write_out and y.op != "Tanh"]
+    unfuse(graph, [_silu_of(y) or y for y in tables if y not in written_out and _follows_product(y.inputs[0])])
+    decompose_gelus(graph, [y for y in written_out if y.op == "Gelu"])
+    for y in (y for y in written_out if y.op == "Sigmoid"):
+        with graph.at(y.origin):
+            graph.replace(y, y.inputs[0].apply("FineSigmoid"))
+
+
 def coarse_activations(graph: Graph) -> list[Tensor]:
     """Each Gelu, and the product that ends each SiLU, that the HTP would fuse."""
     found = (y if y.op == "Gelu" else _silu_of(y) for y in graph.order() if y.op in ("Gelu", "Sigmoid"))

@@ -159,7 +159,7 @@ def _measure(graph: Graph, feeds: Mapping[str, Array]) -> _Run:
     run, infinite = _Run(feeds, {}, {}, []), set[Tensor]()
 
     def watch(x: Tensor, value: Array) -> Array:
-        if x in run.peaks or not _is_fp16(x):
+        if x in run.peaks or not is_fp16(x):
             return value
         copied = x.is_a(Trait.VIEW, "Tile") and x.inputs[0] in run.peaks and x.inputs[0] not in infinite
         size = run.peaks[x] = run.peaks[x.inputs[0]] if copied else peak(value)
@@ -180,7 +180,7 @@ def _works(graph: Graph, run: _Run, scaling: Scaling) -> bool:
     rescale(trial, peaks, {clones[x]: exponent for x, exponent in scaling.exponents.items()}, scaling.wide_outputs)
 
     def watch(x: Tensor, value: Array) -> Array:
-        if not _is_fp16(x):
+        if not is_fp16(x):
             return value
         if (size := peak(value)) > MAX_SCALED / 4:
             return value.clip(-FP16_MAX, FP16_MAX).astype(np.float16).astype(value.dtype)
@@ -206,7 +206,7 @@ def _agrees(want: Array, got: Array) -> bool:
     return snr_db(want, got) >= UNHARMED_DB or bool(np.abs(want - got).max() < 5e-7)
 
 
-def _is_fp16(x: Tensor) -> bool:
+def is_fp16(x: Tensor) -> bool:
     """Floats that only pass between whole numbers and the graph's inputs or outputs never become fp16."""
     if not x.is_float or x.name is not None or is_quantized(x):
         return False

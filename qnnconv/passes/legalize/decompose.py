@@ -42,6 +42,14 @@ def write_out_fine_gelu(y: Tensor) -> Tensor:
     return x.apply("Relu") - size * (((size * -0.016601 - 0.34834) * size - 0.77979) * size - 0.69651).apply("Exp")
 
 
+@rules("FineSigmoid")
+def write_out_fine_sigmoid(y: Tensor) -> Tensor:
+    """FineSigmoid(x) -> Exp(Min(x, 0)) / (1 + Exp(-|x|)). The HTP's Sigmoid comes in steps of 1/2048."""
+    x = y.inputs[0]
+    small = (-x.apply("Abs")).apply("Exp")
+    return fn.where(x < 0, small, 1) / (small + 1)
+
+
 @rules("Expm1")
 def write_out_expm1(y: Tensor) -> Tensor:
     """Expm1(x) -> Exp(x) - 1, or its Taylor series near zero."""

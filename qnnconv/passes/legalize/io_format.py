@@ -9,7 +9,6 @@ from qnnconv.graph import Array, Graph, Tensor, Trait
 from qnnconv.graph.encoding import Encoding
 from qnnconv.graph.rewrite import Rules, rewrite
 from qnnconv.graph.types import FLOAT16
-from qnnconv.options import Options
 from qnnconv.passes.canonicalize import movement
 from qnnconv.passes.optimize import layout
 from qnnconv.passes.plan import Plan
@@ -30,12 +29,12 @@ def change_io(graph: Graph, plan: Plan) -> None:
         raise UsageError("--io-type quantized needs a model that is quantized at an input or an output")
 
 
-def to_binary(feeds: Mapping[str, Array], ports: Sequence[Port], options: Options) -> dict[str, Array]:
+def to_binary(feeds: Mapping[str, Array], ports: Sequence[Port], plan: Plan) -> dict[str, Array]:
     """The model's inputs as the binary takes them."""
     arrays = {}
     for port in ports:
         array = feeds[port.name]
-        array = array.transpose(TO_NHWC) if options.io_layout == "nhwc" and array.ndim == 4 else array
+        array = array.transpose(TO_NHWC) if plan.io_layout == "nhwc" and array.ndim == 4 else array
         if port.scale and array.dtype.kind == "f":
             limits = np.iinfo(port.dtype)
             array = np.clip(np.rint(array / port.scale) - port.offset, limits.min, limits.max).astype(port.dtype)
@@ -43,11 +42,11 @@ def to_binary(feeds: Mapping[str, Array], ports: Sequence[Port], options: Option
     return arrays
 
 
-def from_binary(array: Array, port: Port, options: Options) -> Array:
-    """One of the binary's outputs as the model gives it."""
-    if port.scale and options.io_type == "quantized":
+def from_binary(array: Array, port: Port, plan: Plan, is_float: bool) -> Array:
+    """One of the binary's outputs as the model gives it, which may be as a float where the binary has codes."""
+    if port.scale and is_float:
         array = (array.astype(np.float32) + port.offset) * port.scale
-    return array.transpose(TO_NCHW) if options.io_layout == "nhwc" and array.ndim == 4 else array
+    return array.transpose(TO_NCHW) if plan.io_layout == "nhwc" and array.ndim == 4 else array
 
 
 def _put_channels_last(graph: Graph) -> None:

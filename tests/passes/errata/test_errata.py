@@ -42,7 +42,7 @@ def symptom_without(name, case, binary):
     """What goes wrong with the workaround off, or None."""
     try:
         with rules_disabled(name):
-            result = qnnconv.convert(case.model, binary, **case.options)
+            result = qnnconv.convert(case.model, binary, **case.options | {"verify": False})
     except (qnnconv.SdkError, qnnconv.UnsupportedModel) as error:
         assert isinstance(error, qnnconv.SdkError) or "the SDK rejects" in str(error)
         return str(error)
