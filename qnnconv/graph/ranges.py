@@ -18,6 +18,7 @@ from qnnconv.graph.formulas import run_step
 from qnnconv.graph.graph import SMALL_CONSTANT
 from qnnconv.graph.integers import integer_range, is_integer, is_narrow
 from qnnconv.graph.ops import OPS
+from qnnconv.graph.ops.quantized import WINDOW_STEPS
 from qnnconv.graph.types import BOOL, INT32
 
 Interval: TypeAlias = tuple[float, float]
@@ -90,6 +91,8 @@ def _fixed(y: Tensor) -> Interval | None:
         return 0, 1
     if y.op in ("FakeQuantize", "DequantizeLinear"):
         return y.params["encoding"].limits
+    if y.op == "InputWindow":
+        return 0, WINDOW_STEPS
     if y.is_a(Trait.SEARCH):
         return 0, y.inputs[0].shape[y.params.get("axis", -1)] - 1
     return _CODOMAINS.get(y.op)

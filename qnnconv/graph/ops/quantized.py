@@ -3,6 +3,7 @@
 import numpy as np
 
 from qnnconv.graph.ops.definition import OPS, Kind, OpDef, same_shape
+from qnnconv.graph.types import INT32, Array
 
 # A QDQ pair as one op. To rewrites it is an activation like any other, so none can lose its rounding or
 # clipping. Legalization turns it into the encoding of an integer tensor.
@@ -24,3 +25,14 @@ OPS["DynamicQuantizeLinear"] = OpDef(
 OPS["Quantize"] = OpDef("Quantize", Kind.OTHER, same_shape, lambda x, **_: x)
 OPS["Dequantize"] = OpDef("Dequantize", Kind.OTHER, same_shape, lambda x, **_: x)
 OPS["Convert"] = OpDef("Convert", Kind.OTHER, same_shape, lambda x, **_: x)
+
+WINDOW_STEPS = 2**16 - 1
+
+
+def _window(x: Array, start: int, bits: int) -> Array:
+    steps = np.rint(np.nan_to_num(x.astype(np.float64), nan=np.inf) * 2.0**bits)
+    return np.clip(steps - start, 0, WINDOW_STEPS)
+
+
+# How many steps of 2**-bits an input lies above `start` such steps. It reads the input itself, not its CastIn.
+OPS["InputWindow"] = OpDef(None, Kind.OTHER, same_shape, _window, dtype=INT32)

@@ -1,8 +1,10 @@
 """The last stage: each tensor takes the type that it has on the chip, which is integer codes, fp16 or int32."""
 
 from qnnconv.graph import Graph, Tensor, Trait
+from qnnconv.graph.rewrite import rewrite
 from qnnconv.graph.types import storage_type
 from qnnconv.passes.plan import Plan
+from qnnconv.passes.storage import windows
 from qnnconv.passes.storage.assign import assign_codes
 from qnnconv.passes.storage.refusals import refuse_float_arithmetic, refuse_rank_5_integers
 from qnnconv.samples.samples import Samples
@@ -10,6 +12,7 @@ from qnnconv.samples.samples import Samples
 
 def assign_storage(graph: Graph, plan: Plan, samples: Samples) -> None:
     assign_codes(graph, plan.soc)
+    rewrite(graph, windows.rules, once=True)
     exact = {_own_constant(graph, y) for y in graph.outputs if y.inputs[0].is_constant and y.dtype.itemsize >= 4}
     order = graph.order()
     for tensor in order:
