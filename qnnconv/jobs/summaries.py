@@ -1,6 +1,7 @@
 """What became of each job, as JSON, JUnit XML, Markdown and lines for a terminal."""
 
 import re
+import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -46,7 +47,7 @@ def as_junit(outcomes: Sequence[Outcome]) -> str:
         case = ElementTree.SubElement(suite, "testcase", attributes)
         if text := printable("\n".join(outcome.problems)):  # XML has no way to hold control characters
             tag = "failure" if outcome.status == "failed" else "error"
-            ElementTree.SubElement(case, tag, message=text.partition("\n")[0]).text = text
+            ElementTree.SubElement(case, tag, message=textwrap.shorten(text, 300)).text = text
         elif outcome.result:
             ElementTree.SubElement(case, "system-out").text = printable("\n".join(summary(outcome.result)))
     ElementTree.indent(root)

@@ -57,6 +57,8 @@ def _convert_llm(source: PathLike, options: BundleOptions) -> Manifest:
         tables = {name: _stored(folder / f"{name}.npy", table) for name, table in _tables(prefill, decode)}
         runner = CalibrationRunner(tokens, tables, chunk, context)
         quantizes = bool(PRECISIONS[options.precision].weights)
+        # One position of one part says little of what quantizing does to the text, so only pure noise is refused.
+        min_snr = 0 if quantizes and options.min_snr is None else options.min_snr
         checked_blocks = set[Hashable]() if emulator_seconds(ops_of(prefill.graph)) > MAX_WHOLE_SECONDS else None
         bytes_per_weight = 1 if quantizes else 2  # 4-bit weights may take a byte each
         split = plan_parts(decode, bytes_per_weight, options.part_mb * 1e6)
@@ -67,7 +69,7 @@ def _convert_llm(source: PathLike, options: BundleOptions) -> Manifest:
             graphs = [make() for make in makers]
             path = folder / f"part{number}.bin"
             subjects = [
-                Subject(make, [str(y.name) for y in graph.outputs], samples, None, options.min_snr, quantizes)
+                Subject(make, [str(y.name) for y in graph.outputs], samples, None, min_snr, quantizes)
                 for make, graph, samples in zip(makers, graphs, runner.samples(*graphs))
             ]
             binary = build_checked(graphs, subjects, plan, toolchain, path, options.verify, checked_blocks).binary

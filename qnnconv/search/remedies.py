@@ -27,6 +27,7 @@ from qnnconv.sdk.toolchain import Toolchain
 MIN_SECONDS, BUILDS = 120, 40  # a search may take this long, or as long as so many first builds
 SUSPECTS = 8  # ops, from where a fault shows backwards, whose other forms are tried
 ENOUGH_FORMS = 3  # that work, to choose the fastest from
+CLEAR_GAIN_DB = 6.0  # any change moves the rounding errors about, and may gain a few dB by luck
 
 T = TypeVar("T")
 
@@ -115,7 +116,9 @@ class Remedies:
         def works(rules: Sequence[str]) -> bool:
             other = _without(plan, rules)
             with contextlib.suppress(QnnconvError):
-                return self._has_time() and not checker.judge(_final(checker, other), other, None, Extent.NOTHING).fault
+                verdict = checker.judge(_final(checker, other), other, None, Extent.NOTHING)
+                is_clear = not rules or min(verdict.snr_db) >= min(failure.snr_db, default=0) + CLEAR_GAIN_DB
+                return is_clear and not verdict.fault and self._has_time()
             return False
 
         if works([]):

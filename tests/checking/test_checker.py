@@ -60,7 +60,8 @@ TIES = {
     "ArgMax": ("y = ArgMax<axis=1>(s)", {}),
     "threshold": ("m = Greater(s, level)  f = Cast<to=1>(m)  y = Mul(f, s)", {"level": 1.0}),
     "rows by TopK": (
-        "r = Reshape(s, rows)  t = Transpose(r)  best = ReduceMax<keepdims=0>(t, one)  v, i = TopK(best, k)  y = Gather(t, i)",
+        "r = Reshape(s, rows)  t = Transpose(r)  best = ReduceMax<keepdims=0>(t, one) "
+        "v, i = TopK(best, k)  y = Gather(t, i)",
         {"rows": [21, -1], "one": [1], "k": [300]},
     ),
 }

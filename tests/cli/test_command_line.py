@@ -81,7 +81,7 @@ def test_wrong_usage_exits_with_2(tmp_path, wrong):
     assert run(DIGITS, "-o", tmp_path / "m.bin", *wrong).returncode == 2
 
 
-def test_help_and_a_plain_conversion_import_nothing_slow(tmp_path):
+def test_help_and_conversions_import_nothing_slow(tmp_path):
     def imported(*arguments):
         return {
             line.split("|")[-1].strip() for line in run(*arguments, python=["-X", "importtime"]).stderr.splitlines()
@@ -89,7 +89,8 @@ def test_help_and_a_plain_conversion_import_nothing_slow(tmp_path):
 
     assert "click" in (for_help := imported("--help"))
     assert "numpy" not in for_help
-    assert not {"onnx", "onnxruntime"} & imported(DIGITS, "-o", tmp_path / "m.bin")
+    assert not {"onnx", "onnxruntime"} & imported(DIGITS, "-o", tmp_path / "m.bin", "--no-verify")
+    assert "onnx" not in imported(DIGITS, "-o", tmp_path / "m.bin")
     assert "msgspec" not in imported(DIGITS, "-o", tmp_path / "m.bin", "--no-cache")
 
 

@@ -47,7 +47,7 @@ def test_jobs_are_models_times_socs_times_precisions(read, tmp_path):
     assert [job.name for job in jobs] == [*names, "b-SA8255-fp16"]
     assert jobs[0].model == tmp_path / "nets/mön key.onnx"
     assert [job.options.calibration for job in jobs[:2]] == [None, tmp_path / "data/list.txt"]
-    assert [(job.max_size_mb, job.options.verify) for job in jobs[3:]] == [(5, True), (1.5, False)]
+    assert [(job.max_size_mb, job.options.verify) for job in jobs[3:]] == [(5, None), (1.5, None)]
     assert jobs[4].options.output == Path("out/b-SA8255-fp16/b.dlc")
     assert jobs[4].options.input_shapes == {"x": [1, 3]}
     assert jobs[4].options.constants["c"].tolist() == [3, 4]

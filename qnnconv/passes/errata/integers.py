@@ -3,12 +3,10 @@
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
 from qnnconv.graph.errata import Errata, Seen, barrier
-from qnnconv.graph.integers import EXACT_IN_FLOAT32, EXACT_IN_FP16, INT32_MAX, is_integer
+from qnnconv.graph.integers import EXACT_IN_FLOAT32, INT32_MAX, is_integer
 from qnnconv.graph.ranges import Bounds
 from qnnconv.graph.rewrite import Rules
 from qnnconv.graph.types import BOOL, FLOAT16, INT32
-
-LONG_COUNT = 2**12  # elements; fewer are not worth the Casts
 
 erratum = Errata("Integers")
 erratum.declare(
@@ -46,14 +44,6 @@ def guards(bounds: Bounds, has_floats: bool) -> Rules:
         if number is None or number < 2 or int(number).bit_count() > 1 or bounds(x)[0] >= 0:
             return None
         return 0 - x.cast(INT32) / -number
-
-    @guard("ReduceSum", seen=Seen((), None, reproduces=False))
-    def count_in_floats(total: Tensor) -> Tensor | None:
-        """ReduceSum(x) -> the same in fp16, where that is exact. Sums of integers were estimated as far slower."""
-        x = total.inputs[0]
-        if not has_floats or x.is_float or x.size < LONG_COUNT or bounds(x)[0] < 0 or bounds(total)[1] > EXACT_IN_FP16:
-            return None
-        return barrier(total.with_inputs(x.cast(FLOAT16)).apply("Truncate"))
 
     @guard("ReduceSum")
     def sum_digit_by_digit(total: Tensor) -> Tensor | None:

@@ -37,7 +37,8 @@ def to_binary(feeds: Mapping[str, Array], ports: Sequence[Port], plan: Plan) -> 
         array = array.transpose(TO_NHWC) if plan.io_layout == "nhwc" and array.ndim == 4 else array
         if port.scale and array.dtype.kind == "f":
             limits = np.iinfo(port.dtype)
-            array = np.clip(np.rint(array / port.scale) - port.offset, limits.min, limits.max).astype(port.dtype)
+            codes = np.rint(array.astype(np.float32) / port.scale) - port.offset
+            array = codes.clip(limits.min, limits.max).astype(port.dtype)
         arrays[port.name] = array
     return arrays
 

@@ -248,9 +248,6 @@ REPRODUCERS = {
     "accumulate_by_doubling": [case("y = CumSum(x, axis)", integers(3, 40, low=2**22, high=2**23), axis=1)],
     "clip_for_the_sign": [case("y = Sign(x)", integers(40))],
     "truncate_quotient": [case("y = Div(x, power)", integers(40), power=np.int32(8))],
-    "count_in_floats": [
-        case("ones = Cast<to=6>(x) y = ReduceSum(ones, axes)", normal(64, 1024) > 0, slow=True, axes=[1])
-    ],
     "sum_digit_by_digit": [case("y = ReduceSum(x, axes)", integers(3, 40, low=2**22, high=2**23), axes=[1])],
     "search_for_the_extreme": [
         case("y = ArgMax<axis=1>(x)", integers(5, 90, low=0, high=40) + 2**30),
