@@ -1,5 +1,6 @@
 """Everything that a user can choose about a conversion. The command line, the API and manifests share these names."""
 
+import math
 import os
 import re
 import typing
@@ -39,6 +40,14 @@ def _bits(letter: str, name: str) -> int | None:
 PRECISIONS = {name: Precision(_bits("w", name), _bits("a", name)) for name in get_args(PrecisionName)}
 
 
+def _is_range(ends: Any) -> bool:
+    try:
+        low, high = ends
+        return math.isfinite(low) and math.isfinite(high) and bool(low <= high)
+    except (TypeError, ValueError):
+        return False
+
+
 @dataclass(frozen=True)
 class Options:
     output: PathLike | None = None
@@ -70,6 +79,7 @@ class Options:
     tuning: PathLike | None = None
 
     inputs: "Arrays | None" = None
+    input_ranges: Mapping[str, Sequence[float]] = field(default_factory=dict)  # the least and greatest value of each
     verify: bool | None = None  # None checks at a bounded cost, True runs the whole binary, and False runs none of it
     min_snr: float | None = None
 
@@ -86,6 +96,9 @@ class Options:
         for name in ("outputs", "cpu_nodes"):
             if isinstance(getattr(self, name), str):
                 raise UsageError(f"{name} is a list of names, not one string")
+        for name, ends in self.input_ranges.items():
+            if not _is_range(ends):
+                raise UsageError(f"the range of input {name!r} is two finite numbers, the lower first, not {ends!r}")
         if (self.cpu_fallback or self.cpu_nodes) and not str(self.output).lower().endswith(".onnx"):
             raise UsageError("--cpu-fallback and --cpu-nodes write a model for ONNX Runtime. End -o in .onnx")
 

@@ -56,7 +56,7 @@ def load(model: Model, options: Options) -> tuple[Graph, Samples]:
         graph = translate(model, options)
     except PartlyTranslated as error:
         raise UnsupportedModel([*error.obstacles, *_later_obstacles(error.rest, options)]) from None
-    return graph, Samples(graph, options.inputs, options.calibration)
+    return graph, Samples(graph, options.inputs, options.calibration, input_ranges=options.input_ranges)
 
 
 def build(

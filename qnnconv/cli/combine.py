@@ -38,6 +38,7 @@ class _Sections(click.Command):
 @click.argument("models", nargs=-1)
 @parameters.signature_options
 @click.option("--inputs", metavar="FILE.npz", help="Real inputs, for the range check.")
+@parameters.input_range
 @parameters.choice("--precision", "Bits of weights and activations.", list(PRECISIONS))
 @parameters.calibration
 @parameters.no_emulator

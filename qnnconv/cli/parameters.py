@@ -55,6 +55,11 @@ def _parse_shape(text: str) -> tuple[int, ...]:
     return tuple(int(size) for size in sizes.split(",")) if sizes else ()
 
 
+def _parse_range(text: str) -> tuple[float, float]:
+    low, high = text.strip("[]() ").split(",")
+    return float(low), float(high)
+
+
 def _parse_constant(text: str) -> Any:
     if text.lower().endswith(".npy"):
         import numpy as np
@@ -73,6 +78,7 @@ sdk = click.option("--sdk", metavar="DIR", help="A QNN SDK to use. Default: QNN_
 graph = click.option("--graph", metavar="NAME", help="Which graph, if the binary has several.")
 min_snr = click.option("--min-snr", type=float, metavar="DB", help="Fail if an output's SNR is lower. Default: 30.")
 calibration = click.option("--calibration", metavar="PATH", help="Real inputs: .npz, folder or input_list.txt.")
+input_range = _assignments("--input-range", "input_ranges", "NAME=LOW,HIGH", _parse_range, "The values of an input.")
 no_cache = switch_off("cache", "Neither read nor write the cache.")
 no_emulator = switch_off("emulator", "Write only what a device needs, in half the time.")
 
@@ -100,6 +106,7 @@ model_options = group(
     signature_options,
     choice("--rounding", "Where ties go when constants are quantized. ONNX's rule is even."),
     click.option("--inputs", metavar="FILE.npz", help="Real inputs to check the binary on."),
+    input_range,
     choice("--precision", "Bits of weights and activations. auto: the fastest mix that reaches --min-snr."),
     calibration,
     choice("--calibration-method", "How 8-bit ranges are chosen. auto: whichever simulates best."),

@@ -27,6 +27,7 @@ def fix_inputs(graph: "pb.GraphProto", options: Options, used: set[str]) -> tupl
     if twice := [info.name for info in graph.input if info.type != declared[info.name].type]:
         raise QnnconvError(f"the model is invalid: it has two different inputs named {twice[0]!r}")
     _require_known("--input-shape", options.input_shapes, list(inputs))
+    _require_known("--input-range", options.input_ranges, list(inputs))
     _require_known("--constant", options.constants, list(declared))
     symbols = [d for info in inputs.values() for d in declared_dims(info.type) or () if isinstance(d, str) and d]
     _require_known("--dim", options.dims, list(dict.fromkeys(symbols)))

@@ -40,6 +40,7 @@ class Variant:
     constants: Mapping[str, "ArrayLike"] = field(default_factory=dict)
     outputs: Sequence[str] = ()
     inputs: "Arrays | None" = None
+    input_ranges: Mapping[str, Sequence[float]] = field(default_factory=dict)
     precision: PrecisionName = "fp16"
     calibration: "Arrays | Sequence[Mapping[str, Array]] | None" = None
 

@@ -1,14 +1,25 @@
 """Made-up inputs to try a model on, each guessed from what the graph does with it."""
 
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Mapping
 from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
 from qnnconv.graph import Array, Graph, Kind, Tensor, Trait
-from qnnconv.graph.interpret import trace
+from qnnconv.graph.interpret import evaluate, trace
 from qnnconv.graph.types import BOOL
+from qnnconv.samples.hints import Span, span_of
+from qnnconv.samples.signals import signal_for
+from qnnconv.samples.uses import (
+    ORDERINGS,
+    Use,
+    indexes,
+    is_arithmetic,
+    is_mask_or_ids,
+    keeps_values,
+    reads_as_mask,
+    uses,
+)
 
 # Nothing in a graph says how large its floats and bytes are, so there is a choice.
 Style: TypeAlias = Literal["normal", "positive", "small", "minute"]
@@ -16,16 +27,24 @@ STYLES: tuple[Style, ...] = get_args(Style)
 _RANGES = {"positive": (0.5, 1.0), "small": (0.005, 0.01), "minute": (1e-4, 2e-4)}
 _BYTES = {"positive": (100, 127), "small": (16, 47), "minute": (0, 1)}
 
-_ORDERINGS = ("Less", "LessEqual", "Greater", "GreaterEqual")
-_MAX_USES = 200  # ops that are looked at for one input
+_LAST_STEP = 999  # of a diffusion model's thousand; also a position well into a text
+_DOMAINS = (Span(0.05, 0.95), Span(-0.95, 0.95), Span(1.05, 4))  # of a logit, of Acos and Atanh, and of Acosh
+_PARTIAL = ("Sqrt", "Rsqrt", "Log", "Log1p", "Pow")  # they have no value for some inputs
 
-Use: TypeAlias = tuple[Tensor, Tensor]  # a reader, and the tensor that it reads
+
+def told_spans(graph: Graph) -> dict[str, Span]:
+    """For the inputs whose size the graph itself tells."""
+    return {str(x.name): span for x in graph.inputs if (span := span_of(x))}
 
 
-def made_up_inputs(graph: Graph, style: Style = "normal", seed: int = 0) -> dict[str, Array]:
+def made_up_inputs(
+    graph: Graph, style: Style = "normal", seed: int = 0, spans: Mapping[str, Span] | None = None
+) -> dict[str, Array]:
+    """Inputs fill their `spans`, by default those that the graph tells. The style is for the others."""
     rng = np.random.default_rng(seed)
-    feeds = {str(x.name): np.asarray(_made_up(x, rng, style), x.dtype) for x in graph.inputs}
-    indexing = {x: [y for y, read in _uses(x, _is_arithmetic) if _indexes(y, read)] for x in graph.inputs}
+    spans = told_spans(graph) if spans is None else spans
+    feeds = {str(x.name): np.asarray(_made_up(x, rng, style, spans.get(str(x.name))), x.dtype) for x in graph.inputs}
+    indexing = {x: [y for y, read in uses(x, is_arithmetic) if indexes(y, read)] for x in graph.inputs}
     for _ in range(32):  # indices that are computed from an input can still be too large; 32 halvings leave 0
         if (y := _first_out_of_range(graph, feeds, [y for found in indexing.values() for y in found])) is None:
             break
@@ -35,28 +54,50 @@ def made_up_inputs(graph: Graph, style: Style = "normal", seed: int = 0) -> dict
     return feeds
 
 
-def _made_up(x: Tensor, rng: np.random.Generator, style: Style) -> Array:
-    direct = list(_uses(x, _keeps_values))
+def is_free(x: Tensor) -> bool:
+    """Whether it holds floats that might be of any size."""
+    return x.is_float and not is_mask_or_ids(x) and _time_span(x) is None and _domain(x) is None
+
+
+def is_never_negative(x: Tensor) -> bool:
+    """Whether it, or a sum of it, is divided by or goes into a root or a logarithm. Weights and soft masks are."""
+
+    def keeps_sign(y: Tensor, read: Tensor) -> bool:
+        is_shifted = y.op in ("Add", "Mul") and y.inputs[1].is_constant
+        return is_shifted or keeps_values(y, read) or y.is_a(Trait.AVERAGES, "ReduceSum", "CumSum")
+
+    def needs_positive(y: Tensor, read: Tensor) -> bool:
+        if y.op == "Pow":
+            return y.inputs[1].scalar is None or y.inputs[1].scalar % 1 != 0 or y.inputs[1].scalar < 0
+        return y.op in _PARTIAL or (y.op == "Div" and read is y.inputs[1])
+
+    return any(needs_positive(*use) for use in uses(x, keeps_sign))
+
+
+def _made_up(x: Tensor, rng: np.random.Generator, style: Style, span: Span | None) -> Array:
+    direct = list(uses(x, keeps_values))
     if x.dtype == BOOL:
         return _mask(x, direct)
-    if x.dtype.itemsize == 1 and style != "normal":
+    if x.dtype.itemsize == 1 and style != "normal" and (span is None or span == span_of(x)):
         return rng.integers(*_BYTES[style], x.shape, endpoint=True)
-    if tables := [y.inputs[0].shape[y.params.get("axis", 0)] for y, read in direct if _indexes(y, read)]:
+    if span is not None:
+        if any(map(reads_as_mask, direct)) and span.overall == (0, 1):
+            return _mask(x, direct)
+        return _within(x, span, rng)
+    if tables := [y.inputs[0].shape[y.params.get("axis", 0)] for y, read in direct if indexes(y, read)]:
         return _ids(x, min(*tables, np.iinfo(x.dtype).max if x.dtype.kind in "iu" else 2048), rng)
     if x.is_float:
         return _floats(x, direct, rng, style)
-    if x.dtype.itemsize == 1 and not any(map(_reads_as_mask, direct)):  # pixels, codes or packed bytes
-        return rng.integers(np.iinfo(x.dtype).min, np.iinfo(x.dtype).max, x.shape, endpoint=True)
     steps = np.broadcast_to(np.arange(x.shape[-1]), x.shape)
-    nearby = list(_uses(x, _is_arithmetic))
-    if counters := [c for y, _ in nearby if y.op in _ORDERINGS for c in y.inputs if c.is_constant and c.size > 1]:
+    nearby = list(uses(x, is_arithmetic))
+    if counters := [c for y, _ in nearby if y.op in ORDERINGS for c in y.inputs if c.is_constant and c.size > 1]:
         last = int(min(c.value.max() for c in counters))  # lengths, or positions in a cache
         return np.maximum(last - (steps[..., ::-1] if x.rank > 1 else 0 * steps), 1)
     if x.size == 1 and (settings := [n for y, _ in direct if y.op == "Equal" and (n := y.inputs[1].scalar)]):
         return np.full(x.shape, max(settings))  # such as a sample rate
     if any(y.op in ("Sin", "Cos") for y, _ in nearby):
-        return steps
-    return _mask(x, direct) if any(map(_reads_as_mask, direct)) else rng.integers(1, 5, x.shape)
+        return steps + (max(_LAST_STEP + 1 - x.shape[-1], 0) if style == "normal" and _time_span(x) else 0)
+    return _mask(x, direct) if any(map(reads_as_mask, direct)) else rng.integers(1, 5, x.shape)
 
 
 def _ids(x: Tensor, count: int, rng: np.random.Generator) -> Array:
@@ -70,15 +111,70 @@ def _ids(x: Tensor, count: int, rng: np.random.Generator) -> Array:
 def _floats(x: Tensor, direct: list[Use], rng: np.random.Generator, style: Style) -> Array:
     if style != "normal":
         return rng.uniform(*_RANGES[style], x.shape)
-    if any(map(_reads_as_mask, direct)):
+    if any(map(reads_as_mask, direct)):
         return _mask(x, direct)
-    factors = [y.inputs[1] for y, _ in direct if y.op == "Mul" and y.inputs[1].is_constant and y.inputs[1].size <= 4]
-    if any(np.allclose(factor.value, span / 255, 1e-2) for factor in factors for span in (1, 2)):  # raw pixels
-        return rng.uniform(0, 255, x.shape)
-    shifted = _uses(x, lambda y, read: _keeps_values(y, read) or (y.op in ("Add", "Mul") and y.inputs[1].is_constant))
-    if any(y.op in ("Sqrt", "Rsqrt", "Log", "Pow") or (y.op == "Div" and read is y.inputs[1]) for y, read in shifted):
-        return rng.uniform(*_RANGES["positive"], x.shape)
-    return rng.standard_normal(x.shape, np.float32)
+    if span := _time_span(x) or _domain(x):
+        return _within(x, span, rng)
+    return _within(x, Span(*_RANGES["positive"]), rng) if is_never_negative(x) else signal_for(x, rng)
+
+
+def _within(x: Tensor, span: Span, rng: np.random.Generator) -> Array:
+    """Values that reach the ends of the span. Silence stays at zero, and whole numbers stay whole."""
+    low, high = span
+    if not x.is_float:
+        limits = np.iinfo(x.dtype if x.dtype.itemsize < 4 else np.int32)
+        low, high = np.clip(np.ceil(low), limits.min, limits.max), np.clip(np.floor(high), limits.min, limits.max)
+    elif is_never_negative(x) and np.min(low) < 0 < np.min(high):
+        low = np.maximum(low, np.divide(high, 64))
+    values = signal_for(x, rng)
+    if x.size < 8:  # too few to reach both ends, so they lie in the upper half
+        values = rng.random(x.shape)
+    elif np.allclose(low, np.negative(high), 1e-2):
+        values /= max(values.max(), -values.min())
+    else:
+        values -= (values.max() + values.min()) / 2
+        values /= values.max()
+    if x.dtype.itemsize > 4 or (not x.is_float and x.dtype.itemsize == 4):
+        values = values.astype(np.float64)
+    values *= np.subtract(high, low) / 2
+    values += np.add(high, low) / 2
+    values.clip(low, high, out=values)
+    return np.rint(values, out=values) if not x.is_float or span.overall == (0, 255) else values
+
+
+def _time_span(x: Tensor) -> Span | None:
+    """For a time step or a position: it goes into Sin or Cos, times frequencies that span several decades."""
+    factors: dict[Tensor, float] = {}
+    for y, read in uses(x, is_arithmetic):
+        factor = factors.setdefault(read, 1.0)
+        if y.op in ("Mul", "MatMul") and (constant := next((c for c in y.inputs if c.is_constant), None)) is not None:
+            if y.size == read.size and constant.scalar:
+                factor *= abs(constant.scalar)
+            elif y.size > read.size and constant.size <= y.size // read.size:
+                sizes = np.abs(constant.value)
+                has_waves = any(z.op in ("Sin", "Cos") for z, _ in uses(y, is_arithmetic))
+                if has_waves and 0 < sizes.min() < sizes.max() / 100:
+                    return Span(0, _LAST_STEP / max(factor * float(sizes.max()), 1))
+        factors.setdefault(y, factor)
+    return None
+
+
+def _domain(x: Tensor) -> Span | None:
+    """Where a formula of this input alone has values, if that is neither everywhere nor for all positive numbers."""
+
+    def is_defined(probe: Array) -> bool:
+        values = {x: probe}
+        for y, read in uses(x, lambda y, read: y in values):
+            if y.is_a(Trait.RESHUFFLE, "CastIn"):
+                values[y] = values[read]
+            elif y.is_a(Kind.ELEMENTWISE) and all(each in values or each.scalar is not None for each in y.inputs):
+                values[y] = evaluate(y, [values.get(each, np.asarray(each.scalar)) for each in y.inputs])
+        return not any(np.isnan(value).any() for y, value in values.items() if y.op in _PARTIAL)
+
+    if is_defined(np.geomspace(0.05, 4, 16)):
+        return None
+    defined = [span for span in _DOMAINS if is_defined(np.linspace(*span.overall, 16))]
+    return defined[-1] if defined else None
 
 
 def _mask(x: Tensor, direct: list[Use]) -> Array:
@@ -87,47 +183,9 @@ def _mask(x: Tensor, direct: list[Use]) -> Array:
     return np.broadcast_to(np.arange(x.shape[-1]) < x.shape[-1] - (0 if counted else x.shape[-1] // 4), x.shape)
 
 
-def _reads_as_mask(use: Use) -> bool:
-    y, read = use
-    whole = not read.is_float or (read.op == "Cast" and not read.inputs[0].is_float)
-    return (
-        (y.op == "Cast" and y.dtype == BOOL)
-        or (y.op in ("Equal", "NotEqual") and y.inputs[1].scalar in (0, 1))
-        or (y.op == "Sub" and y.inputs[0].scalar == 1)
-        or (whole and y.op in ("ReduceSum", "CumSum"))
-        or (whole and y.op == "Mul" and y.is_float and y.size > read.size and not y.inputs[1].is_constant)
-    )
-
-
-def _uses(x: Tensor, passes: Callable[[Tensor, Tensor], bool]) -> Iterator[Use]:
-    """The readers of `x`, and those of the ops that pass it on."""
-    queue, seen = deque([x]), {x}
-    while queue and len(seen) < _MAX_USES:
-        read = queue.popleft()
-        for y in read.readers:
-            yield y, read
-            if y not in seen and passes(y, read):
-                seen.add(y)
-                queue.append(y)
-
-
-def _indexes(y: Tensor, read: Tensor) -> bool:
-    return y.is_a(Trait.INDEXED) and y.inputs[1] is read
-
-
-def _keeps_values(y: Tensor, read: Tensor) -> bool:
-    copies = y.is_a(Kind.MOVEMENT, "CastIn", "Cast", "Select", "Max", "Min", "Clip", "FakeQuantize")
-    return copies and not _indexes(y, read) and (y.dtype == BOOL) == (read.dtype == BOOL)
-
-
-def _is_arithmetic(y: Tensor, read: Tensor) -> bool:
-    outer_product = y.op == "MatMul" and y.inputs[0].shape[-1] == 1
-    return _keeps_values(y, read) or outer_product or y.op in ("Add", "Sub", "Mul", "Div", "Rem", "ReduceSum", "CumSum")
-
-
 def _first_out_of_range(graph: Graph, feeds: dict[str, Array], lookups: list[Tensor]) -> Tensor | None:
     for tensor, value in trace(graph, feeds, [y.inputs[1] for y in lookups]):
         for y in tensor.readers:
-            if _indexes(y, tensor) and value.max() >= y.inputs[0].shape[y.params.get("axis", 0)]:
+            if indexes(y, tensor) and value.max() >= y.inputs[0].shape[y.params.get("axis", 0)]:
                 return y
     return None

@@ -1,15 +1,22 @@
 """The inputs that one graph is checked and calibrated on."""
 
 import functools
+import itertools
 import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
-from qnnconv.graph import Array, Graph
+import numpy as np
+
+from qnnconv.graph import Array, DType, Graph
 from qnnconv.samples.arrays import Arrays, Port, Sample, fit_inputs, read_arrays
-from qnnconv.samples.made_up import STYLES, made_up_inputs
+from qnnconv.samples.hints import Span
+from qnnconv.samples.made_up import STYLES, made_up_inputs, told_spans
+from qnnconv.samples.plausible import Sized, plausible_sizes
 
 MAX_HELD_OUT = 4
+HEADROOM = 0.5  # of the span of real samples, added at each end, since other inputs go a little further
+_MAX_MEASURED = 32  # calibration samples that ranges are read from
 
 
 class Samples:
@@ -21,11 +28,16 @@ class Samples:
         inputs: Arrays | None = None,
         calibration: Arrays | Sequence[Mapping[str, Array]] | None = None,
         leader: "Samples | None" = None,
+        input_ranges: Mapping[str, Sequence[float]] = {},
     ) -> None:
         self._ports = list(map(Port.of, graph.inputs))
         self._inputs = inputs
         self._calibration_source = calibration
+        names = {port.name for port in self._ports}
+        self.stated = {name: Span(*map(float, ends)) for name, ends in input_ranges.items() if name in names}
+        self._spans: dict[str, Span] | None = None
         self._example: Sample | None = None
+        self._others: list[Sized] | None = None
         self.leader = leader  # the samples of a graph whose ranges this one borrows
         self.learnt: dict[Hashable, Any] = {}  # what calibration found, so that a search need not find it again
 
@@ -59,20 +71,63 @@ class Samples:
                 # A cut graph, --constant and empty tensors leave some of the model's inputs unused.
                 used = {name: given[name] for name in needed} if needed <= set(given) else given
                 self._example = fit_inputs(self._ports, used)
+            elif self.calibration:
+                self._example = self.calibration[len(self.calibration) - 1]
             else:
-                self._example = (
-                    self.calibration[len(self.calibration) - 1] if self.calibration else made_up_inputs(graph)
-                )
+                self._example = made_up_inputs(graph, spans=self.spans(graph))
         return self._example
+
+    def spans(self, graph: Graph) -> dict[str, Span]:
+        """As `ranges`, but for each feature where the graph's constants tell that much."""
+        if self._spans is None:
+            told = told_spans(graph) if self.are_made_up else self._measured(graph)
+            self._spans = told | self.stated
+        return self._spans
+
+    def ranges(self, graph: Graph) -> dict[str, tuple[float, float]]:
+        """The least and greatest value of each input whose size something tells.
+
+        That is --input-range, else real samples with some headroom, else the input's type or the graph's constants.
+        """
+        return {name: span.overall for name, span in self.spans(graph).items()}
+
+    def plausible(self, graph: Graph) -> list[Sample]:
+        """The user's inputs, or else made-up ones of every size that the binary must be right for, `example` first."""
+        return [self.example(graph), *(each.feeds for each in self._other_sizes(graph))]
 
     def held_out(self, graph: Graph) -> Iterator[Sample]:
         """The inputs to measure a binary on."""
         if self.has_inputs or len(self.calibration) < 2:
-            yield self.example(graph)
+            yield from self.plausible(graph)
         else:
             yield from (self.calibration[at] for at in range(len(self.calibrating), len(self.calibration)))
 
     def alternatives(self, graph: Graph, other_sizes: bool) -> Iterator[Sample]:
-        """More made-up inputs: two other draws like the example, or else one of each other size."""
-        choices = [(style, 0) for style in STYLES[1:]] if other_sizes else [(STYLES[0], 1), (STYLES[0], 2)]
-        return (made_up_inputs(graph, style, seed) for style, seed in choices)
+        """More made-up inputs: two other draws of each plausible size, or else ones of smaller sizes."""
+        if other_sizes:
+            return (made_up_inputs(graph, style, 0, self.spans(graph)) for style in STYLES[1:])
+        sizes = [*(each.spans for each in reversed(self._other_sizes(graph))), self.spans(graph)]
+        return (made_up_inputs(graph, seed=seed, spans=spans) for seed in (1, 2) for spans in sizes)
+
+    def _other_sizes(self, graph: Graph) -> list[Sized]:
+        if self._others is None:
+            self._others = plausible_sizes(graph, self.example(graph), self.spans(graph)) if self.are_made_up else []
+        return self._others
+
+    def _measured(self, graph: Graph) -> dict[str, Span]:
+        seen: dict[str, list[float]] = {}
+        places = range(min(len(self.calibration), _MAX_MEASURED))
+        for sample in itertools.chain([self.example(graph)], (self.calibration[at] for at in places)):
+            for name, array in sample.items():
+                if array.dtype.kind != "b" and (finite := np.isfinite(array)).any():
+                    values = array if finite.all() else array[finite]
+                    seen.setdefault(name, []).extend([float(values.min()), float(values.max())])
+        types = {port.name: port.dtype for port in self._ports}
+        return {name: _with_headroom(min(ends), max(ends), types[name]) for name, ends in seen.items()}
+
+
+def _with_headroom(low: float, high: float, dtype: DType) -> Span:
+    """Values that all have one sign keep it."""
+    margin = HEADROOM * (high - low or abs(high))
+    least, most = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (-math.inf, math.inf)
+    return Span(max(low - margin, 0 if low >= 0 else least), min(high + margin, 0 if high <= 0 else most))

@@ -136,9 +136,9 @@ class Builder:
                 raise QnnconvError(f"the model cannot run on the inputs given: {error}") from None
             if verdict.fault is Fault.INACCURATE and subject.samples.are_made_up:
                 # One draw may be unlucky, so two more outvote it.
-                others = list(self.on_other_inputs(subject, final, plan, path, other_sizes=False))
-                if others and not any(other.fault for other in others):
-                    return others[0]
+                others = self.on_other_inputs(subject, final, plan, path, other_sizes=False)
+                if (first := next(others, None)) and not (first.fault or any(other.fault for other in others)):
+                    return first
         return verdict
 
     def on_other_inputs(

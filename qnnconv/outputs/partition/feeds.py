@@ -17,7 +17,7 @@ from qnnconv.outputs.partition.submodels import Crossing
 from qnnconv.outputs.partition.support import SupportAnalysis
 from qnnconv.samples.arrays import Sample, fit_inputs, read_arrays
 from qnnconv.samples.calibration import Calibration, LazySamples
-from qnnconv.samples.made_up import made_up_inputs
+from qnnconv.samples.samples import Samples
 
 
 class Feeds:
@@ -31,7 +31,8 @@ class Feeds:
     def sample(self) -> Sample:
         """The user's inputs, else made-up ones."""
         if self._options.inputs is None:
-            return self._as_in_model(made_up_inputs(self._support.scope.model.graph))
+            graph = self._support.scope.model.graph
+            return self._as_in_model(Samples(graph, input_ranges=self._options.input_ranges).example(graph))
         given = read_arrays(self._options.inputs)
         names = {port.name for port in self._ports}
         numbers = {name: given[name] for name in names} if names <= set(given) else given
@@ -66,6 +67,8 @@ class Feeds:
             with contextlib.suppress(QnnconvError):  # ONNX Runtime may lack a custom op; the part then makes some up
                 sample = at_ports(given or self.sample)
         applied: dict[str, Any] = {"input_shapes": {}, "dims": {}, "constants": {}, "outputs": (), "cpu_nodes": ()}
+        stated = options.input_ranges
+        applied["input_ranges"] = {inner.name: stated[outer.name] for outer, inner in inputs if outer.name in stated}
         return dataclasses.replace(options, inputs=sample, calibration=calibration, cpu_fallback=False, **applied)
 
     def _as_in_model(self, arrays: Mapping[str, Array]) -> Sample:
