@@ -148,7 +148,7 @@ def race(case: Path, repeat: int) -> Row:
         scratch, inputs = Path(folder), np.load(case / "inputs.npz")
         shapes = [f"--input-shape={name}={','.join(map(str, x.shape))}" for name, x in inputs.items() if x.ndim]
         files = [case / "model.onnx", "-o", scratch / "model.bin", "--report", scratch / "report.json"]
-        command = [sys.executable, "-m", "qnnconv", *files, "--soc", "SA8255", "--no-cache", *shapes]
+        command = [sys.executable, "-m", "qnnconv", *files, "--soc", "SA8255", "--no-cache", "--no-verify", *shapes]
         cost, report = best_of(repeat, command), json.loads((scratch / "report.json").read_text())
         snr = in_own_process(least_snr, case, scratch / "model.bin")
         ours = Side(report["estimate"]["cycles"], cost.seconds, cost.megabytes, report["estimate"]["uncosted_ops"], snr)
