@@ -9,6 +9,7 @@
 
 import argparse
 import contextlib
+import os
 import sys
 import tempfile
 import time
@@ -16,6 +17,8 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # so that ONNX Runtime runs in this process, as in the command line
 
 import qnnconv
 from qnnconv.checking.reference import CpuSession

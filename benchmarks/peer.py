@@ -6,8 +6,11 @@ Writes FOLDER/peer_ctx.onnx, its binary, and FOLDER/profile.csv with Qualcomm's 
 """
 
 import csv
+import os
 import sys
 from pathlib import Path
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before anything imports ONNX Runtime
 
 import onnxruntime as ort
 import onnxruntime_qnn as qnn

@@ -9,11 +9,14 @@ SNR is measured on inputs.npz, which neither quantizer sees. Each figure is kept
 import argparse
 import json
 import logging
+import os
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before anything imports ONNX Runtime
 
 import numpy as np
 import onnx

@@ -7,6 +7,7 @@ Weights come from the Hugging Face hub, and the OCR models from the RapidOCR whe
 """
 
 import functools
+import os
 import shutil
 import subprocess
 import sys
@@ -15,6 +16,8 @@ import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before anything imports ONNX Runtime
 
 import numpy as np
 import onnx

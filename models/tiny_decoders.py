@@ -11,10 +11,13 @@ GenAI has no builder for GPT-2.
 """
 
 import argparse
+import os
 import subprocess
 import tarfile
 import tempfile
 from pathlib import Path
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # for the exporters too
 
 import tokenizers
 import torch

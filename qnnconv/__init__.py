@@ -1,11 +1,13 @@
 """Convert ONNX models to QNN context binaries for Qualcomm's Hexagon NPU."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
 
+TYPE_CHECKING = False  # importing typing takes 10 ms, during which the command line could not yet handle Ctrl-C
 if TYPE_CHECKING:
+    from typing import Any
+
     from qnnconv.api import check, compare, convert, inspect, ops, run, socs
     from qnnconv.errors import Obstacle, QnnconvError, SdkError, UnsupportedModel, UsageError
     from qnnconv.jobs.running import batch
@@ -34,7 +36,7 @@ _HOMES = (
 )
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
     for home in _HOMES if name in __all__ else ():
         if hasattr(module := importlib.import_module(f"qnnconv.{home}"), name):
             return getattr(module, name)

@@ -1,7 +1,10 @@
 import contextlib
+import os
 import shutil
 import time
 from pathlib import Path
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before anything imports ONNX Runtime
 
 import onnx
 import psutil

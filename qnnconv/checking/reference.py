@@ -1,10 +1,12 @@
 """The original model on ONNX Runtime's CPU, whose values count as right."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from qnnconv.checking.cpu_runtime import open_session
 from qnnconv.errors import QnnconvError
 from qnnconv.frontend.proto import pb
 from qnnconv.frontend.reader import Model
@@ -19,43 +21,46 @@ class CpuSession:
     """Computes the named tensors, which may be inner ones, in ONNX Runtime or else by ONNX's reference evaluator."""
 
     def __init__(self, model: Model, outputs: Sequence[str], by_onnx: bool = False) -> None:
-        proto = _cut(model, outputs)
-        self._outputs, self._inputs = list(outputs), {info.name for info in proto.graph.input}
-        try:
-            self._session = _evaluator(model, proto) if by_onnx else self._load(model, proto)
-        except Exception as error:  # their errors share no base class
-            raise QnnconvError(f"ONNX Runtime cannot load the model: {error}") from None
+        self._model = model
+        self._outputs = list(outputs)
+        self._load = _evaluator if by_onnx else _runtime
+        self._sessions: dict[int, Any] = {}  # by process
+        self._inputs: set[str] = set()
+        self._session()
 
     def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         """Inputs that the outputs do not depend on are ignored."""
+        session = self._session()
         try:
             with np.errstate(all="ignore"):
-                values = self._session.run(self._outputs, {name: feeds[name] for name in self._inputs & set(feeds)})
+                values = session.run(self._outputs, {name: feeds[name] for name in self._inputs & set(feeds)})
+        except KeyboardInterrupt:
+            self._sessions.pop(os.getpid(), None)  # an interrupted child is stopped, so the next run needs another
+            raise
         except Exception as error:
             raise QnnconvError(f"the model does not run on the CPU with these inputs: {error}") from None
         return dict(zip(self._outputs, map(np.asarray, values)))
 
-    def _load(self, model: Model, proto: "pb.ModelProto") -> Any:
-        import onnxruntime as ort
+    def _session(self) -> Any:
+        """A forked process loads its own, and leaves alone the one whose threads or child it has not inherited."""
+        if os.getpid() not in self._sessions:
+            proto = _cut(self._model, self._outputs)
+            self._inputs = {info.name for info in proto.graph.input}
+            try:
+                self._sessions[os.getpid()] = self._load(self._model, proto)
+            except Exception as error:  # their errors share no base class
+                raise QnnconvError(f"ONNX Runtime cannot load the model: {error}") from None
+        return self._sessions[os.getpid()]
 
-        settings = ort.SessionOptions()
-        settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        settings.log_severity_level = 4
-        settings.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the emulator runs beside it
-        # It runs once, so it need keep neither packed weights nor the memory of tensors that it is done with.
-        settings.enable_cpu_mem_arena = settings.enable_mem_pattern = settings.enable_mem_reuse = False
-        settings.add_session_config_entry("session.disable_prepacking", "1")
-        self._files = {
-            entry.value: np.memmap(external_place(model, each)[0], mode="r")
-            for each in proto.graph.initializer
-            for entry in each.external_data
-            if entry.key == "location" and each.data_location == pb.TensorProto.EXTERNAL
-        }
-        if contents := list(self._files.values()):
-            settings.add_external_initializers_from_files_in_memory(
-                list(self._files), contents, [each.size for each in contents]
-            )
-        return ort.InferenceSession(proto.SerializeToString(), settings, ["CPUExecutionProvider"])
+
+def _runtime(model: Model, proto: "pb.ModelProto") -> Any:
+    data_files = {
+        entry.value: external_place(model, each)[0]
+        for each in proto.graph.initializer
+        for entry in each.external_data
+        if entry.key == "location" and each.data_location == pb.TensorProto.EXTERNAL
+    }
+    return open_session(proto.SerializeToString(), data_files)
 
 
 def _evaluator(model: Model, proto: "pb.ModelProto") -> Any:

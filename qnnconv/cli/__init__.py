@@ -54,6 +54,7 @@ def commands() -> None:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))  # so that drafts are removed
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # this process is ours alone
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # idle BLAS threads would spin beside the compiler
     gc.set_threshold(100_000)  # imports and graphs make many objects and little garbage
     atexit.register(gc.freeze)  # nor need they be searched on the way out

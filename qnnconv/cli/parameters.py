@@ -62,9 +62,9 @@ def _parse_range(text: str) -> tuple[float, float]:
 
 def _parse_constant(text: str) -> Any:
     if text.lower().endswith(".npy"):
-        import numpy as np
+        from qnnconv.samples.arrays import map_array
 
-        return np.load(text, allow_pickle=False)
+        return map_array(text)
     values = json.loads(f"[{text.lower()}]")
     return values[0] if len(values) == 1 else values
 

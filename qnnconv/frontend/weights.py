@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from qnnconv.errors import QnnconvError, Refusal
+from qnnconv.files.staging import real_path
 from qnnconv.frontend.limits import MAX_RANK
 from qnnconv.frontend.proto import pb
 from qnnconv.frontend.reader import Model
@@ -85,8 +86,8 @@ def external_place(model: Model, stored: "pb.TensorProto") -> tuple[Path, int, i
         raise QnnconvError(f"{subject} is in {location!r}, which only the model's path can locate. Pass the path")
     file = model.path.parent / location
     # Model caches keep a model and its data as links into one other folder.
-    homes = (model.path.parent.resolve(), model.path.resolve().parent)
-    if "\0" in location or not any(file.resolve().is_relative_to(home) for home in homes):
+    homes = (real_path(model.path.parent), real_path(model.path).parent)
+    if "\0" in location or not any(real_path(file).is_relative_to(home) for home in homes):
         raise QnnconvError(f"{subject} is in {location!r}, outside the model's folder. Move it beside the model")
     if not file.is_file():
         raise QnnconvError(f"{subject} is in {location!r}, which is missing. Copy that file beside the model")

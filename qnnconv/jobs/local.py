@@ -1,6 +1,6 @@
 """Building each job in a process of its own, so that a crash takes no other job with it."""
 
-import os
+import dataclasses
 import pickle
 import subprocess
 import sys
@@ -14,8 +14,10 @@ from qnnconv.files.staging import scratch_folder
 from qnnconv.jobs.manifest import Job
 from qnnconv.jobs.memory import Budget, usable_cores
 from qnnconv.options import Options
+from qnnconv.outputs.cache.key import has_plug_ins
 from qnnconv.outputs.delivery import deliver
 from qnnconv.outputs.result import Result
+from qnnconv.sdk.children import own_environment, start_child
 
 
 def option_values(options: Options) -> dict[str, Any]:
@@ -32,8 +34,14 @@ class LocalRunner:
         self._closed = False
 
     def deliver(self, job: Job, keep: Collection[Path], accept: Callable[[Result], None]) -> Result:
-        """A job that the cache has needs no process."""
-        return deliver(job.model, job.options, lambda _, options, draft: self._build(job, options, draft), keep, accept)
+        """A job that the cache has needs no process, unless finding that out runs a plug-in, which might crash."""
+        worker_caches = job.options.cache and has_plug_ins()
+
+        def build(_model: object, options: Options, draft: Path) -> Result:
+            return self._build(job, dataclasses.replace(options, cache=worker_caches), draft)
+
+        here = dataclasses.replace(job.options, cache=job.options.cache and not worker_caches)
+        return deliver(job.model, here, build, keep, accept)
 
     def _build(self, job: Job, options: Options, draft: Path) -> Result:
         with self._budget.holding(job.memory_mb or 0), scratch_folder(draft.parent) as folder:
@@ -54,11 +62,10 @@ class LocalRunner:
                 worker.kill()
 
     def _run(self, command: list[str], timeout: float | None) -> int:
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}  # so that it runs the code that we do
         with self._lock:
             if self._closed:
                 raise QnnconvError("the batch was stopped")
-            self._workers.add(worker := subprocess.Popen(command, stdin=subprocess.PIPE, env=environment))
+            self._workers.add(worker := start_child(command, stdin=subprocess.PIPE, env=own_environment()))
         with worker:
             try:
                 return worker.wait(timeout)

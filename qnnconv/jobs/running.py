@@ -21,7 +21,7 @@ from qnnconv.jobs.summaries import Outcome
 from qnnconv.options import WRITTEN, named_paths
 from qnnconv.outputs.report import Figures
 from qnnconv.outputs.result import Result
-from qnnconv.outputs.sources import source_files
+from qnnconv.outputs.sources import option_files, source_files
 
 Runner = LocalRunner | ClusterRunner
 Outcomes = dict[str, Outcome]  # by the job's name
@@ -51,9 +51,10 @@ def batch(
     everything = [_with_memory_need(job, keep, cache) for job in everything]
     chosen = everything[index - 1 :: shards]
     part = f"-{index}of{shards}" if shards > 1 else ""
+    views: list[tuple[PathLike, Callable[[list[Outcome]], str]]]
     views = [(Path(output, f"report{part}.json"), summaries.as_json)]
     views += [(Path(output, f"summary{part}.md"), summaries.as_markdown)]
-    views += [(Path(junit), summaries.as_junit)] if junit else []
+    views += [(junit, summaries.as_junit)] if junit else []
 
     with StagedFiles(lambda: keep) as staged:
         written = [(staged.add(path), view) for path, view in views]
@@ -86,10 +87,10 @@ def batch(
 
 def _with_memory_need(job: Job, keep: set[Path], cache: bool) -> Job:
     """The job with its need of memory filled in. Its sources join `keep`, so that no other job overwrites them."""
-    try:
-        sources = source_files(read_model(job.model), job.options)
-    except (QnnconvError, OSError):  # which the job will report
-        sources = {"model": [job.model] if job.model.is_file() else []}
+    sources = {"model": [job.model] if job.model.is_file() else []}
+    with contextlib.suppress(QnnconvError, OSError):  # which the job will report
+        sources |= option_files(job.options)
+        sources |= source_files(read_model(job.model), job.options)
     keep.update(*sources.values())
     need = job.memory_mb or memory.expected_mb(sum(file.stat().st_size for file in sources["model"]))
     options = dataclasses.replace(job.options, cache=job.options.cache and cache)

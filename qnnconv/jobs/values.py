@@ -11,7 +11,8 @@ import msgspec
 import numpy as np
 from msgspec import inspect
 
-from qnnconv.errors import UsageError
+from qnnconv.errors import QnnconvError, UsageError
+from qnnconv.samples.arrays import map_array
 
 _WORDS = {
     inspect.StrType: "text in quotes",
@@ -45,8 +46,8 @@ def _path_or_array(home: Path, kind: type, value: Any) -> Any:
         return (home / value.replace("\\", "/")).absolute()  # a manifest that was written on Windows runs on Linux
     if kind is np.ndarray and isinstance(value, str) and value.lower().endswith(".npy"):
         try:
-            return np.load(_path_or_array(home, Path, value), allow_pickle=False)
-        except (OSError, ValueError, EOFError) as error:
+            return map_array(_path_or_array(home, Path, value))
+        except (OSError, QnnconvError) as error:
             raise UsageError(f"the constant {value!r} cannot be read: {error}") from None
     if kind is np.ndarray and (numbers := np.asarray(value)).dtype.kind in "biuf":
         return numbers

@@ -2,16 +2,18 @@
 
 import os
 import pickle
-import signal
 import sys
 import threading
 import traceback
 from pathlib import Path
 
 from qnnconv.errors import QnnconvError
-from qnnconv.frontend.reader import read_model
+from qnnconv.frontend.reader import Model, read_model
 from qnnconv.options import Options
+from qnnconv.outputs.cache import through_cache
 from qnnconv.outputs.delivery import toolchain_for, write_draft
+from qnnconv.outputs.result import Result
+from qnnconv.outputs.sources import source_files
 
 
 def _end_with_parent() -> None:
@@ -19,17 +21,27 @@ def _end_with_parent() -> None:
     os._exit(1)
 
 
+def _convert(path: Path, options: Options, draft: Path) -> Result:
+    with toolchain_for(options) as toolchain:
+        toolchain.preload()
+        model = read_model(path)
+
+        def build(model: Model, options: Options, draft: Path) -> Result:
+            return write_draft(model, options, toolchain, draft)
+
+        if options.cache:
+            return through_cache(model, options, source_files(model, options), draft, build)
+        return build(model, options, draft)
+
+
 def main(exchange: Path) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the other cores have jobs too
     threading.Thread(target=_end_with_parent, daemon=True).start()
     model, values, draft = pickle.loads(exchange.read_bytes())
     options = Options(**values)
     reply: object
     try:
-        with toolchain_for(options) as toolchain:
-            toolchain.preload()
-            reply = write_draft(read_model(model), options, toolchain, draft)
+        reply = _convert(model, options, draft)
     except QnnconvError as error:
         reply = error
     except (OSError, MemoryError) as error:

@@ -23,6 +23,7 @@ from qnnconv.llm.parts import build_part, plan_parts
 from qnnconv.llm.reference import require_same_logits
 from qnnconv.llm.text import Tokenizer, chat_settings
 from qnnconv.options import DEFAULT_MIN_SNR, PRECISIONS, with_keywords
+from qnnconv.outputs.sources import model_files
 from qnnconv.passes.plan import DecoderPorts, Plan
 from qnnconv.sdk.chips import find_soc
 from qnnconv.sdk.emulator import find_emulator_binary
@@ -48,7 +49,8 @@ def _convert_llm(source: PathLike, options: BundleOptions) -> Manifest:
         decoder=DecoderPorts(ports.PAST, ports.MASK, ports.LOGITS),
         emulator_binary=options.emulator,
     )
-    with StagedFiles() as staged, Toolchain(options.sdk, options.verbose, options.progress) as toolchain:
+    sources = [*model_files(export.model), *filter(None, [options.calibration])]
+    with StagedFiles(lambda: sources) as staged, Toolchain(options.sdk, options.verbose, options.progress) as toolchain:
         folder = staged.folder_near(target)
         options.progress("Translating")
         prefill, decode = Decoder(export, chunk, context), Decoder(export, 1, context)

@@ -13,6 +13,7 @@ from qnnconv.llm.export import Export
 from qnnconv.llm.manifest import TOKENIZER, read_manifest
 from qnnconv.llm.sampling import Sampler
 from qnnconv.llm.text import Messages, Tokenizer, render_chat
+from qnnconv.sdk.children import watch_forks
 
 
 class Generator:
@@ -38,6 +39,7 @@ class Generator:
         self._htp = HtpEngine(folder, self.manifest, sdk, verbose)
         self._lock = threading.Lock()
         self._cached: list[int] = []  # the tokens whose keys and values the cache holds
+        watch_forks(self)
 
     def __enter__(self) -> Self:
         return self
@@ -47,6 +49,12 @@ class Generator:
 
     def close(self) -> None:
         self._htp.close()
+        self._cpu = None
+
+    def after_fork(self) -> None:
+        """The copy's sessions start anew, with an empty cache."""
+        self._lock = threading.Lock()
+        self._cached = []
 
     @property
     def is_full(self) -> bool:

@@ -62,7 +62,7 @@ def deliver(
     model = read_model(source)
     sources = functools.cache(lambda: source_files(model, options))
     with StagedFiles(lambda: itertools.chain(keep, *sources().values())) as staged:
-        places: dict[str, Any] = {name: staged.add(target) for name, target in targets.items()}
+        places: dict[str, Any] = {name: staged.add(getattr(options, name)) for name in targets}
         draft, report = places.pop("output"), places.pop("report", None)
         drafted = dataclasses.replace(options, **places)
         if options.cache:

@@ -16,6 +16,7 @@ from qnnconv.graph import Array
 from qnnconv.options import Options
 from qnnconv.passes.plan import Plan
 from qnnconv.samples.snr import output_snr_db
+from qnnconv.sdk.children import own_environment
 from qnnconv.sdk.chips import find_soc
 from qnnconv.sdk.locate import find_sdk
 
@@ -45,7 +46,9 @@ def _run_in_child(model: Path, feeds: Mapping[str, Array], options: Options) -> 
     with scratch_folder() as folder:
         (arrays := folder / "arrays").write_bytes(pickle.dumps(dict(feeds)))
         command = [sys.executable, "-P", "-m", __name__, str(model), str(arrays), str(backend), str(soc.model)]
-        child = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=not options.verbose, check=False)
+        child = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=not options.verbose, env=own_environment(), check=False
+        )
         if child.returncode:
             complaint = (child.stderr or b"").decode(errors="replace").strip().rpartition("\n")[2]
             raise SdkError(f"ONNX Runtime's QNN provider cannot run the model: {complaint or child.returncode}")

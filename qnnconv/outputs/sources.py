@@ -11,12 +11,22 @@ from qnnconv.samples.input_lists import is_input_list, read_input_list
 
 def source_files(model: Model, options: Options) -> dict[str, list[Path]]:
     """The files that exist, under "model" or the name of the option that leads to them."""
-    found = {"model": _model_files(model)}
-    found |= {name: _data_files(name, path) for name, path in named_paths(options, READ).items()}
-    return {name: [file for file in dict.fromkeys(files) if os.path.isfile(file)] for name, files in found.items()}  # noqa: PTH113
+    return {"model": _existing(model_files(model))} | option_files(options)
 
 
-def _model_files(model: Model) -> list[Path]:
+def option_files(options: Options) -> dict[str, list[Path]]:
+    found = {name: data_files(name, path) for name, path in named_paths(options, READ).items()}
+    # A constant that was read from a file is mapped, and so knows its file.
+    if mapped := [Path(file) for value in options.constants.values() if (file := getattr(value, "filename", None))]:
+        found["files of constants"] = mapped
+    return {name: _existing(files) for name, files in found.items()}
+
+
+def _existing(files: list[Path]) -> list[Path]:
+    return [file for file in dict.fromkeys(files) if os.path.isfile(file)]  # noqa: PTH113
+
+
+def model_files(model: Model) -> list[Path]:
     """The model's own file, then those of its external data."""
     if model.path is None:
         return []
@@ -25,7 +35,7 @@ def _model_files(model: Model) -> list[Path]:
     return [model.path, *(model.path.parent / location for location in sorted(locations))]
 
 
-def _data_files(option: str, path: Path) -> list[Path]:
+def data_files(option: str, path: Path) -> list[Path]:
     if option == "calibration" and is_input_list(path):
         return [path, *(file for sample in read_input_list(path) for _, file in sample)]
     return sorted(file for file in path.iterdir() if file.suffix.lower() == ".npz") if path.is_dir() else [path]

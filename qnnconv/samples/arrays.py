@@ -2,6 +2,7 @@
 
 import math
 import os
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
@@ -47,6 +48,14 @@ def read_arrays(source: Arrays) -> dict[str, Array]:
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         cure = "Write it with numpy.savez(file, NAME=array)"
         raise QnnconvError(f"{source} is not an .npz file of plain arrays ({error}). {cure}") from None
+
+
+def map_array(path: str | os.PathLike[str]) -> Array:
+    """An .npy file, whose values are read when they are used."""
+    try:
+        return np.lib.format.open_memmap(path, mode="r")
+    except (ValueError, EOFError, tokenize.TokenError) as error:
+        raise QnnconvError(f"{path} is not an .npy file of a plain array ({error})") from None
 
 
 def write_arrays(file: IO[bytes], arrays: Mapping[str, Array]) -> None:

@@ -1,6 +1,7 @@
 """Our end of the child process."""
 
 import contextlib
+import os
 import subprocess
 import sys
 import tempfile
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from qnnconv.errors import SdkError, SdkKilled, how_it_ended
+from qnnconv.sdk.children import start_child
 from qnnconv.sdk.locate import Sdk
 from qnnconv.sdk.messages import receive, send
 
@@ -25,7 +27,7 @@ class SdkProcess:
 
     def _start(self) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        self._child = subprocess.Popen(
+        self._child = start_child(
             [sys.executable, "-I", "-S", "-c", _START, str(Path(__file__).parents[2])],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -53,6 +55,15 @@ class SdkProcess:
         for stream in (self._requests, self._replies, self._log):
             with contextlib.suppress(OSError):
                 stream.close()
+
+    def disown(self) -> None:
+        """In a forked copy: let go of the parent's child, and drop any half-written request to it."""
+        self._child.returncode = 0  # so that it is neither signalled nor waited for
+        nothing = os.open(os.devnull, os.O_RDWR)
+        for stream in (self._requests, self._replies):
+            if not stream.closed:
+                os.dup2(nothing, stream.fileno(), inheritable=False)
+        os.close(nothing)
 
     def open_backend(self, name: str) -> None:
         self.tell("open_backend", path=str(self.sdk.library(name)), verbose=self.verbose)

@@ -13,6 +13,7 @@ from qnnconv.files import PathLike
 from qnnconv.graph import Array
 from qnnconv.samples.arrays import Port, fit_inputs
 from qnnconv.sdk.buffers import Buffers, Side
+from qnnconv.sdk.children import watch_forks
 from qnnconv.sdk.chips import SOCS
 from qnnconv.sdk.compiler import version_of
 from qnnconv.sdk.datatypes import numpy_type
@@ -50,7 +51,7 @@ class BinaryInfo:
 
 
 class Session:
-    """An open context binary, to be run any number of times, from any thread. Use it in a `with` block."""
+    """An open context binary, to be run any number of times, from any thread or fork. Use it in a `with` block."""
 
     def __init__(self, path: PathLike, sdk: PathLike | None = None, verbose: int = False) -> None:
         self._path, self._sdk, self._verbose = Path(path).absolute(), find_sdk(sdk), verbose
@@ -62,7 +63,10 @@ class Session:
         self._resources = contextlib.ExitStack()
         self._release = weakref.finalize(self, self._resources.close)
         self._buffers: Buffers | None = None  # None unless the graphs are loaded
+        self._lent: Buffers | None = None  # those that the caller may hold views of
+        self._inherited: list[contextlib.ExitStack] = []
         self._child_is_used = False
+        self._stamp = _stamp(self._path)
         try:
             found = self._open(self._path)
         except SdkError as error:
@@ -72,6 +76,7 @@ class Session:
         self._backend = found["backend"]
         graphs = [GraphInfo(g["name"], _ports(g["inputs"]), _ports(g["outputs"])) for g in found["graphs"]]
         self.info = BinaryInfo(size, version_of(found["build"]), found["soc_model"], graphs)
+        watch_forks(self)
 
     def __enter__(self) -> Self:
         return self
@@ -82,7 +87,17 @@ class Session:
     def close(self) -> None:
         with self._lock:
             self._release()
-            self._buffers = None
+            self._buffers = self._lent = None
+
+    def after_fork(self) -> None:
+        """The copy starts a child of its own when it next runs."""
+        self._lock = threading.RLock()
+        self._process.disown()
+        self._inherited.append(self._resources.pop_all())  # closing a stream would wait for any thread that was in it
+        if self._lent:
+            self._lent.make_private()
+        self._buffers = self._lent = None
+        self._child_is_used = True
 
     def load(self) -> None:
         """Prepare every graph. The first `run` does so otherwise."""
@@ -92,7 +107,8 @@ class Session:
     def input_buffer(self, port: Port) -> Array:
         """The memory that the HTP reads this input from, in every graph that has it. `run` need not copy it."""
         with self._lock:
-            return self._load().array("inputs", port)
+            self._lent = self._load()
+            return self._lent.array("inputs", port)
 
     def run(self, inputs: Mapping[str, Array], graph: str | None = None) -> dict[str, Array]:
         info = self.info.graph(graph)
@@ -127,6 +143,8 @@ class Session:
         may_need_emulator_binary = ON_EMULATOR and len(self.info.graphs) > 1
         emulator_binary = find_emulator_binary(self._path) if may_need_emulator_binary else None
         if emulator_binary or self._child_is_used:
+            if not self._path.exists() or _stamp(self._path) != self._stamp:
+                raise QnnconvError(f"{self._path} has changed since the session was opened. Open a new one")
             self._open(emulator_binary or self._path)
         self._child_is_used = True
         self._process.open_backend("QnnHtp")
@@ -144,6 +162,11 @@ class Session:
         ports += [("outputs", port) for graph in self.info.graphs for port in graph.outputs]
         self._buffers = Buffers(ports, self._process)
         return self._buffers
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
 
 
 def _ports(described: list[Any]) -> list[Port]:

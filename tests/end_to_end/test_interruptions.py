@@ -14,6 +14,7 @@ import pytest
 
 import qnnconv
 from qnnconv.graph import Graph
+from qnnconv.sdk.children import start_child
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals and limits")
 
@@ -114,3 +115,22 @@ def test_many_calls_from_threads_agree_and_leak_nothing(digits, tmp_path, hostil
         assert set(pool.map(work, range(1, 7))) == {first}
     assert first[1] == 7
     assert all(now <= then for now, then in zip(held(), before))
+
+
+@pytest.mark.parametrize("module", ["click", "qnnconv.options", "datetime"])  # NumPy's extension imports the last
+def test_ctrl_c_during_an_import_gives_no_traceback(start, module):
+    script = f"""
+import runpy, signal, sys
+sys.addaudithook(lambda event, about: event == "import" and about[0] == {module!r} and signal.raise_signal(2))
+runpy.run_module("qnnconv", run_name="__main__")
+"""
+    with start("-c", script, "digits.onnx", "-o", "a.bin") as run:
+        assert run.communicate()[1].strip().endswith("Aborted!")
+        assert run.returncode == 1
+
+
+def test_a_child_ignores_ctrl_c_from_its_first_moment():
+    with start_child([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as child:
+        child.send_signal(signal.SIGINT)
+        child.communicate(b"\n")
+    assert child.returncode == 0

@@ -60,3 +60,32 @@ def test_a_package_that_does_not_load_is_named(tmp_path, command):
 def test_the_page_of_ops_is_current():
     page = (DOCS / "reference/ops.md").read_text("utf-8")
     assert page == ops_page(), "python -m qnnconv.frontend.catalogue > docs/reference/ops.md"
+
+
+SCALING_BUILDER = """
+from pathlib import Path
+from qnnconv.frontend.builder import OpBuilder, register
+
+@register("Scale", domain="com.example")
+class Scale(OpBuilder):
+    def build(self, x):
+        import helper
+        return x * (helper.FACTOR * float(Path(__file__).with_name("gain.txt").read_text()))
+"""
+
+
+@pytest.mark.parametrize(
+    ("arguments", "output"),
+    [("model.onnx -o model.bin", "model.bin"), ("batch jobs.toml -o .", "model-SM8650-fp16/model.bin")],
+)
+def test_the_cache_follows_whatever_a_plug_in_reads(tmp_path, command, monkeypatch, arguments, output):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # which would hide an edit within the same second
+    x = normal(2, 8)
+    onnx.save(make_model("y = com.example.Scale(x)", {"x": x}), tmp_path / "model.onnx")
+    (tmp_path / "jobs.toml").write_text('[[job]]\nmodel = "model.onnx"\nsoc = "SM8650"')
+    (tmp_path / "snake_builder.py").write_text(SCALING_BUILDER)
+    for factor, gain, is_hit in [(2, 1, False), (2, 3, False), (5, 3, False), (2, 3, True)]:
+        (tmp_path / "helper.py").write_text(f"FACTOR = {factor}")
+        (tmp_path / "gain.txt").write_text(str(gain))
+        assert ("cache" in command(*arguments.split()).stdout) == is_hit
+        assert_close(qnnconv.run(tmp_path / output, {"x": x}), {"y": x * factor * gain})

@@ -13,6 +13,7 @@ import pytest
 from click.testing import CliRunner
 from onnx import numpy_helper
 from support import cpu_values
+from support.forks import forked_map
 
 import qnnconv
 from qnnconv.cli import commands
@@ -138,3 +139,27 @@ def test_the_manuals_examples_run(exports, tmp_path):
     for language, runner in (("sh", ["bash", "-ec"]), ("python", [sys.executable, "-c"])):
         (code,) = re.findall(rf"```{language}\n(.*?)```", page, re.DOTALL)
         assert subprocess.check_output([*runner, code], cwd=tmp_path, env=environment)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no fork")
+@pytest.mark.parametrize("decode", ["htp", "cpu"])
+def test_forked_processes_continue_their_own_prompts(bundle, decode):
+    with qnnconv.Generator(bundle("llama-optimum"), decode=decode) as generator:
+        prompt = generator.encode(PROMPT)[:12]
+
+        def after(token):
+            return generator.logits([*prompt, token])
+
+        expected = [after(token) for token in range(4)]
+        generator.logits(prompt)  # so that each fork inherits a cache that it seems able to continue
+        got = [*forked_map(after, range(4), 2), after(0)]
+    assert min(map(snr_db, [*expected, expected[0]], got)) > 35
+
+
+def test_a_bundle_stays_whole_if_its_replacement_fails_midway(exports, bundle, tmp_path, monkeypatch):
+    folder = shutil.copytree(bundle("llama-optimum"), tmp_path / "bundle")
+    before, move = {file: file.read_bytes() for file in folder.iterdir()}, shutil.move
+    monkeypatch.setattr(shutil, "move", lambda a, b: move(a if b.name != "manifest.json" else tmp_path / "lost", b))
+    with pytest.raises(OSError, match="lost"):
+        qnnconv.convert_llm(exports / "llama-optimum", folder, context=32, chunk=8, verify=False, emulator=False)
+    assert {file: file.read_bytes() for file in folder.iterdir()} == before

@@ -1,5 +1,9 @@
 import gc
+import os
 import random
+import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -7,6 +11,7 @@ import psutil
 import pytest
 from click.testing import CliRunner
 from support import make_model, normal
+from support.forks import forked_map
 
 import qnnconv
 from qnnconv.cli import commands
@@ -78,3 +83,41 @@ def test_what_is_no_binary_gets_a_plain_error(binary, tmp_path, damage):
         result = CliRunner().invoke(commands, arguments)
         assert result.exit_code == 1 and "Error: " in result.output and "bad.bin" in result.output
     assert not (tmp_path / "out.npz").exists()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no fork")
+@pytest.mark.parametrize("in_place", [False, True])
+def test_forked_processes_get_their_own_results(binary, in_place):
+    with qnnconv.Session(binary) as session:
+        buffer = session.input_buffer(session.info.graph().inputs[0])
+        buffer[...] = X
+
+        def run(number):
+            x = buffer if in_place else np.empty_like(X)
+            x[...] = number
+            return session.run({"x": x})["y"]
+
+        results = forked_map(run, range(64), 3)
+        np.testing.assert_allclose(results, [np.full_like(X, n) for n in range(64)], 1e-3)
+        np.testing.assert_allclose(session.run({"x": buffer})["y"], X.clip(0), atol=2e-3)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no fork")
+def test_a_fork_never_runs_another_binary_than_its_parents(binary, tmp_path):
+    with qnnconv.Session(shutil.copy(binary, tmp_path / "a.bin")) as session:
+        qnnconv.convert(make_model("y = Neg(x)", {"x": X}), tmp_path / "a.bin", verify=False)
+        with pytest.raises(qnnconv.QnnconvError, match="has changed"):
+            forked_map(session.run, [{"x": X}], 1)
+
+
+def test_a_full_temporary_folder_is_named(tmp_path):
+    mount = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=64k none "$TMPDIR" && exec "$@"', "sh"]
+    (small := tmp_path / "small").mkdir()
+    settings = {"cwd": tmp_path, "env": os.environ | {"TMPDIR": str(small)}, "capture_output": True, "text": True}
+    if not shutil.which("unshare") or subprocess.run([*mount, "true"], **settings).returncode:
+        pytest.skip("needs to mount a small file system")
+    np.savez(tmp_path / "in.npz", x=(x := normal(256, 256)))
+    qnnconv.convert(make_model("y = Relu(x)", {"x": x}), tmp_path / "a.bin", verify=False)
+    command = [sys.executable, "-m", "qnnconv", "run", "a.bin", "--inputs", "in.npz", "-o", "out.npz"]
+    result = subprocess.run([*mount, *command], **settings)
+    assert result.returncode == 1 and "Set TMPDIR" in result.stderr

@@ -1,6 +1,7 @@
 """The hash that an entry is kept under."""
 
 import contextlib
+import dataclasses
 import functools
 import hashlib
 import importlib.metadata
@@ -12,8 +13,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from qnnconv.errors import QnnconvError
 from qnnconv.frontend.reader import Model
-from qnnconv.frontend.registry import REGISTERED, entry_points
+from qnnconv.frontend.registry import REGISTERED, STANDARD_BUILDERS, entry_points
 from qnnconv.options import TYPES, WRITTEN, Options, named_paths
 from qnnconv.sdk.locate import Sdk
 
@@ -40,15 +42,42 @@ def cache_key(model: Model, options: Options, sources: Mapping[str, list[Path]],
     parts["report"] = options.verify and options.reports_html  # then the result has each layer's SNR
     parts["sdk"] = [sysconfig.get_platform(), _library_hash(sdk.library("QnnHtp"))]
     parts["packages"], parts["versions"] = _installed(tuple(sys.path))
-    if any(builder.__module__.partition(".")[0] not in parts["packages"] for builder in list(REGISTERED.values())):
+    if has_plug_ins():
+        parts["graph"] = _graph_hash(model, options)
+    elif any(builder.__module__.partition(".")[0] not in parts["packages"] for builder in list(REGISTERED.values())):
         raise Uncacheable  # the calling program has registered a builder
     return hashlib.sha256(json.dumps(parts, default=_spelt_out).encode()).hexdigest()
+
+
+def has_plug_ins() -> bool:
+    """Whether builders other than ours are installed. If so, making a key runs them."""
+    return any(entry.module != STANDARD_BUILDERS for entry in entry_points(tuple(sys.path)))
+
+
+def _graph_hash(model: Model, options: Options) -> str:
+    """What the builders make of the model. A plug-in may read any module, file or variable, so only this covers it."""
+    from qnnconv.frontend.translate import translate
+
+    try:
+        graph = translate(model, options)
+    except QnnconvError:
+        raise Uncacheable from None  # the conversion will report it, or leave those nodes on the CPU
+    numbers = {x: number for number, x in enumerate(graph.order([*graph.inputs, *graph.outputs]))}
+    digest = hashlib.sha256(json.dumps(graph.notes).encode())
+    for x in numbers:
+        facts = [x.op, x.name, x.shape, x.dtype, x.params, x.encoding, [numbers[each] for each in x.inputs]]
+        digest.update(json.dumps([facts, x.value if x.is_constant else None], default=_spelt_out).encode())
+    return digest.hexdigest()
 
 
 def _spelt_out(value: Any) -> Any:
     """What stands in the key for a value that JSON lacks."""
     if isinstance(value, Mapping):
         return dict(value)
+    if dataclasses.is_dataclass(value):
+        return vars(value)
+    if hasattr(value, "kind") and hasattr(value, "itemsize"):  # a dtype
+        return str(value)
     if hasattr(value, "tobytes") and hasattr(value, "dtype") and not value.dtype.hasobject:
         return {"array": [str(value.dtype), value.shape, hashlib.sha256(value.tobytes()).hexdigest()]}
     raise Uncacheable  # such as a generator of samples

@@ -54,7 +54,7 @@ class Entry:
 
     def save(self, draft: Path, result: dict[str, Any]) -> None:
         """A cache that is full or cannot be written never fails a conversion."""
-        beside = sorted(file for file in draft.parent.iterdir() if file != draft)
+        beside = sorted(file for file in draft.parent.iterdir() if file != draft and file.is_file())
         if sum(file.stat().st_size for file in [draft, *beside]) > self._limit:
             return
         record = {"key": self._key, "name": draft.name, "beside": [file.name for file in beside], "result": result}

@@ -3,7 +3,6 @@
 import ctypes
 import os
 import queue
-import signal
 import sys
 import threading
 from typing import Any, NoReturn
@@ -53,7 +52,6 @@ def _listen(requests: queue.Queue[Message]) -> NoReturn:
 
 
 def main() -> NoReturn:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # the SDK prints to both
     requests: queue.Queue[Message] = queue.Queue(maxsize=2)
