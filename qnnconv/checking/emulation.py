@@ -12,6 +12,7 @@ from qnnconv.files.staging import scratch_folder
 from qnnconv.graph import Array, Graph, Tensor
 from qnnconv.graph.decisions import is_decision
 from qnnconv.graph.simulation import Arithmetic, as_port, simulate
+from qnnconv.graph.types import INT32, INT64
 from qnnconv.passes.plan import Plan
 from qnnconv.samples.arrays import Sample
 from qnnconv.samples.samples import Samples
@@ -73,6 +74,14 @@ class Trial(NamedTuple):
         chip = simulate(self.graph, self.feeds, Arithmetic.CHIP)
         expected = replayed(self, chip.outputs(self.graph), chip.decisions, score)
         return None if is_explained(found, expected, bar_db) else min(each.worst_db for each in found)
+
+
+def compiles_anything(plan: Plan, toolchain: Toolchain) -> bool:
+    """Whether the SDK works at all for this chip, so that a failure can be the graph's doing."""
+    graph = Graph()
+    graph.stages_done = len(pipeline.STAGES)
+    graph.add_output("y", graph.add_input("x", (1,), INT32), INT64)
+    return Trial.of(graph, {}, plan).fault_db(toolchain, 0, runs=False) is None
 
 
 def run_binary(path: Path, graph: Graph, samples: Sequence[Sample], toolchain: Toolchain) -> list[list[Array]]:

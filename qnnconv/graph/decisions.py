@@ -39,6 +39,8 @@ def regret_db(y: Tensor, inputs: list[Array], own: Array, made: Array) -> float:
         if made.min() < 0 or made.max() >= x.shape[axis] or (np.diff(np.sort(made, axis), axis=axis) == 0).any():
             return 0
         regret = np.abs(np.take_along_axis(x, own, axis) - np.take_along_axis(x, made.astype(np.intp), axis))
+        if not regret.any() and y.inputs[0].before(Trait.SELECTS, Trait.CAST).op == "Input":
+            return 0  # values that come in equal stay equal, and then the first of them is the only right answer
         spread = _spread(x - np.median(x, axis, keepdims=True))
     elif y.is_a(Trait.COMPARISON, "Sign") or y.dtype.kind == "b":
         margins = np.broadcast_to(x - np.nan_to_num(inputs[1]) if len(inputs) > 1 else x, own.shape)

@@ -21,6 +21,7 @@ _BLOCK = 2**16  # values that are rounded at a time, so that temporaries stay in
 # The largest error of each activation's table on the emulator: alone, and fused into the product before it.
 _TABLE_ERRORS = {"Gelu": (7e-4, 4e-3), "Sigmoid": (3e-4, 3e-3), "Tanh": (5e-4, 8e-3), "HardSwish": (0, 2e-3)}
 _TABLE_ERRORS |= dict.fromkeys(("Atan", "Sin", "Cos", "Elu"), (5e-4, 5e-4))
+_ONLY_ROUND = (Trait.RESHUFFLE, Trait.CAST, "Quantize", "Convert", "FakeQuantize", "QuantizeLinear", "DequantizeLinear")
 _TABLE_REACH = 8  # beyond it the tables are flat and right, and the ripple ends at zero
 
 
@@ -66,7 +67,7 @@ def simulate(
             if y.is_a(Trait.INDEXED):  # rounding may have taken a computed index out of range
                 inputs[1] = inputs[1].clip(0, y.inputs[0].shape[y.params.get("axis", 0)] - 1)
             if step := _code_step(y, inputs):
-                inputs[0] = _jittered(inputs[0], step, rng)
+                inputs[0] = _jittered(y, inputs[0], step, rng)
         value = OPS[y.op].run(inputs, y.params, FLOAT32) if y.encoding else evaluate(y, inputs)
         if is_decision(y):
             if forced and y in forced:
@@ -78,7 +79,7 @@ def simulate(
         if y.is_a(Trait.RESHUFFLE):
             return value
         if y.encoding:
-            return _as_codes(value, y.encoding, rng) if rounds else value.clip(*y.encoding.limits)
+            return _as_codes(y, value, y.encoding, rng) if rounds else value.clip(*y.encoding.limits)
         return to_fp16(value) if rounds and is_fp16(y) else value
 
     values = {y: y.value for y in wanted if y.is_constant}
@@ -119,13 +120,14 @@ def _code_step(y: Tensor, inputs: list[Array]) -> float:
     return float(y.params["encoding"].scale.max()) if y.op in ("FakeQuantize", "QuantizeLinear") else 0
 
 
-def _as_codes(value: Array, encoding: Encoding, rng: np.random.Generator) -> Array:
-    return encoding.fake_quantize(_jittered(value, float(encoding.scale), rng))
+def _as_codes(y: Tensor, value: Array, encoding: Encoding, rng: np.random.Generator) -> Array:
+    return encoding.fake_quantize(_jittered(y, value, float(encoding.scale), rng))
 
 
-def _jittered(value: Array, step: float, rng: np.random.Generator) -> Array:
+def _jittered(y: Tensor, value: Array, step: float, rng: np.random.Generator) -> Array:
     """Two sound kernels round near ties differently. A value that lies on a code still rounds to it."""
-    return value + (rng.random(value.shape, np.float32) - 0.5) * (step / 2)
+    is_computed = y.before(*_ONLY_ROUND).op != "Input"  # else nothing but an exact tie is in doubt
+    return value + (rng.random(value.shape, np.float32) - 0.5) * (step / (2 if is_computed else 100))
 
 
 def _table_error(y: Tensor, x: Array) -> Array:

@@ -16,7 +16,7 @@ from qnnconv.errors import QnnconvError, UnsupportedModel
 from qnnconv.graph import Graph, Trait
 from qnnconv.graph.cost import floor_cycles
 from qnnconv.passes.canonicalize import canonicalize
-from qnnconv.passes.errata.other_forms import FORMS, signature
+from qnnconv.passes.errata.forms import FORMS, signature
 from qnnconv.passes.fp16 import make_fp16_safe
 from qnnconv.passes.optimize import optimize
 from qnnconv.passes.plan import Care, Plan
@@ -155,10 +155,10 @@ def _finer(plan: Plan, failure: Verdict) -> Iterator[Remedy]:
 
 
 def _other_forms(plan: Plan, site: Site) -> Iterator[tuple[Plan, str]]:
-    suspects = [y for y in site.window if not y.is_a(Trait.CAST, "Quantize", "Dequantize", "Convert")][:SUSPECTS]
+    suspects = sorted(site.window[: 2 * SUSPECTS], key=lambda y: y.is_a(Trait.CAST, "Dequantize"))[:SUSPECTS]
     for name, form in FORMS.items():
         for y in dict.fromkeys(suspects):
-            if y.is_a(*form.ops) and (signature(y), name) not in plan.forms:
+            if y.is_a(*form.ops) and y.op != "CastIn" and (signature(y), name) not in plan.forms:
                 yield replace(plan, forms=(*plan.forms, (signature(y), name))), form.change.format(op=y.op)
 
 

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from qnnconv import pipeline
 from qnnconv.checking.checker import Checker, Extent, Fault, Verdict
-from qnnconv.checking.excerpts import Excerpt, distinct_blocks, emulator_seconds, ops_of
+from qnnconv.checking.emulation import compiles_anything
+from qnnconv.checking.excerpts import distinct_blocks, emulator_seconds, ops_of
 from qnnconv.checking.subject import Subject
 from qnnconv.errors import QnnconvError, SdkError, SdkKilled, SdkRejection, UnsupportedModel
 from qnnconv.files.staging import scratch_folder
@@ -176,14 +177,11 @@ class Builder:
 
     def _not_compiled(self, plan: Plan, error: QnnconvError) -> list[Verdict | None]:
         """Finds the graph that the SDK fails on. Raises the error if the SDK itself, or the machine, is at fault."""
-        if isinstance(error, SdkKilled):
+        if isinstance(error, SdkKilled) or not compiles_anything(plan, self.toolchain):
             raise error
         for at, subject in enumerate(self.subjects):
             pipeline.run_stages(final := subject.translate(), plan, subject.samples)
             trial = self.checker(subject).trial(final, plan)
-            simplest = trial.excerpt(Excerpt(final, ops_of(final)[:1]))
-            if simplest.fault_db(self.toolchain, 0, runs=False) is not None:
-                break
             if len(self.subjects) == 1 or trial.fault_db(self.toolchain, 0, runs=False) is not None:
                 return [*[None] * at, Verdict(Fault.MISCOMPILED, [], [], trial, error)]
         raise error

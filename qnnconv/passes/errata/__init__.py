@@ -19,7 +19,7 @@ def avoid_errata(graph: Graph, plan: Plan, samples: Samples) -> None:
     # Ranks come first: a barrier above rank 4 would be wrapped in Reshapes, and then be added again without end.
     rewrite(graph, Rules(legalize.RULES, _RULES))
     if plan.forms:
-        from qnnconv.passes.errata.other_forms import apply_forms
+        from qnnconv.passes.errata.forms import apply_forms
 
         apply_forms(graph, plan.forms)
         rewrite(graph, Rules(legalize.RULES, _RULES))
