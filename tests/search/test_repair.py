@@ -1,11 +1,17 @@
 """The default check, with known faults let loose on it."""
 
+import onnx
 import pytest
+from click.testing import CliRunner
 from passes.errata.reproducers import REPRODUCERS, reproducer, rules_disabled
-from passes.errata.test_errata import assert_right
+from support import assert_like_cpu, make_model, normal
 
 import qnnconv
+from qnnconv.cli import commands
 from qnnconv.graph.errata import ERRATA
+from qnnconv.passes.optimize import rounding
+from qnnconv.search import repair
+from qnnconv.search.remedies import fewest
 
 WRONG_VALUES = [name for name in REPRODUCERS if ERRATA[name].seen.reproduces and not reproducer(name).slow]
 SHARDS = 2  # so that the cores share the work
