@@ -41,11 +41,10 @@ def run(
     binary: PathLike, inputs: "Arrays", *, graph: str | None = None, sdk: PathLike | None = None, verbose: int = False
 ) -> "dict[str, Array]":
     """Run a context binary once on the HTP, which on x86 is the emulator. `Session` runs one many times."""
-    from qnnconv.samples.arrays import read_arrays
     from qnnconv.sdk.runtime import Session
 
     with Session(binary, sdk, verbose) as session:
-        return session.run(read_arrays(inputs), graph)
+        return session.run(inputs, graph)
 
 
 def inspect(binary: PathLike, *, sdk: PathLike | None = None) -> "BinaryInfo":

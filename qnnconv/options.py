@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
     from onnx import ModelProto
 
-    from qnnconv.graph import Array
     from qnnconv.samples.arrays import Arrays
 
 ModelSource: TypeAlias = "PathLike | ModelProto"
@@ -61,7 +60,7 @@ class Options:
     outputs: Sequence[str] = ()
 
     precision: Literal[PrecisionName, "auto"] = "fp16"
-    calibration: "Arrays | Sequence[Mapping[str, Array]] | None" = None
+    calibration: "Arrays | None" = None
     calibration_method: Literal["auto", "minmax", "percentile", "mse"] = "auto"
     encodings: PathLike | None = None
     save_encodings: PathLike | None = None
@@ -93,6 +92,11 @@ class Options:
         for name, values in CHOICES.items():
             if getattr(self, name) not in values:
                 raise UsageError(f"{name} is one of {', '.join(values)}, not {getattr(self, name)!r}")
+        for name in SAMPLES:
+            if not isinstance(given := getattr(self, name), Mapping | Sequence | os.PathLike | None):
+                from qnnconv.samples.reading import repeatable
+
+                object.__setattr__(self, name, repeatable(given))  # a conversion reads its samples many times
         for name in ("outputs", "cpu_nodes"):
             if isinstance(getattr(self, name), str):
                 raise UsageError(f"{name} is a list of names, not one string")
@@ -127,6 +131,7 @@ class Options:
 TYPES: dict[str, Any] = {each.name: each.type for each in fields(Options)}
 CHOICES = {name: get_args(kind) for name, kind in TYPES.items() if typing.get_origin(kind) is Literal}
 READ = ("calibration", "encodings", "tuning", "inputs")  # the options that may name a file to read
+SAMPLES = ("inputs", "calibration")  # those that `GivenSamples` reads
 WRITTEN = ("output", "save_encodings", "report", "dump_graph")
 
 

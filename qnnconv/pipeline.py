@@ -51,7 +51,7 @@ def load(model: Model, options: Options) -> tuple[Graph, Samples]:
     if options.encodings is not None:
         from qnnconv.passes.quantize.aimet import with_encodings
 
-        model = with_encodings(model, options.encodings)
+        model = with_encodings(model, options.encodings, options.calibration is not None)
     try:
         graph = translate(model, options)
     except PartlyTranslated as error:

@@ -8,15 +8,17 @@ import numpy as np
 
 from qnnconv import pipeline
 from qnnconv.checking.checker import Checker, Extent, Fault
+from qnnconv.checking.emulation import Trial
 from qnnconv.checking.layer_table import Layer, Layers
 from qnnconv.checking.locating import find_miscompiled
 from qnnconv.checking.reference import nodes_for
 from qnnconv.checking.subject import Outputs, Subject, cpu_values
-from qnnconv.errors import QnnconvError
+from qnnconv.errors import Origin, QnnconvError, UnsupportedModel
 from qnnconv.files.staging import scratch_folder
 from qnnconv.frontend.reader import Model
 from qnnconv.frontend.topology import origin_of, reads
-from qnnconv.graph import Graph, Tensor
+from qnnconv.graph import Array, Graph, Tensor, Trait
+from qnnconv.graph.interpret import output_values
 from qnnconv.graph.names import NamePool
 from qnnconv.graph.types import BOOL, FLOAT32, INT32
 from qnnconv.options import Options
@@ -25,6 +27,7 @@ from qnnconv.passes.fp16.overflow import is_quantized
 from qnnconv.passes.plan import Plan
 from qnnconv.passes.quantize import quantize
 from qnnconv.samples.arrays import Sample
+from qnnconv.samples.samples import Samples
 from qnnconv.samples.snr import EXACT, output_snr_db
 from qnnconv.sdk.toolchain import Toolchain
 
@@ -52,10 +55,9 @@ def compare_layers(model: Model, options: Options, subject: Subject, plan: Plan,
             verdict = checker.judge(binary.graphs[0], plan, path, Extent.WHOLE)
             site = find_miscompiled(verdict, toolchain) if verdict.fault is Fault.MISCOMPILED else None
             pipeline.run_stages(graph, plan, samples, until=quantize)
-            probes = _probe(graph, model, outputs)
-            pipeline.run_stages(graph, plan, samples)
-            got = dict(zip((y.name for y in graph.outputs), checker.trial(graph, plan).emulate(toolchain)))
-            expected = dict(zip(probes, _reference(model, options, feeds, list(probes))))
+            as_whole = Trial.of(binary.graphs[0], feeds, plan).plan  # more outputs must not change the level
+            probes, got = _run_probed(graph, model, outputs, checker, as_whole, samples, toolchain)
+            expected = dict(zip(probes, _reference(model, options, subject, feeds, list(probes))))
 
     def ratio(name: str, probe: _Probe) -> float:
         have = got[probe.output].reshape(expected[name].shape)
@@ -77,14 +79,43 @@ def compare_layers(model: Model, options: Options, subject: Subject, plan: Plan,
     return Layers(rows, plan.min_snr, samples.are_made_up, miscompiled and miscompiled.node)
 
 
-def _reference(model: Model, options: Options, feeds: Sample, names: list[str]) -> Outputs:
-    """By ONNX's reference evaluator if ONNX Runtime cannot load the model, as with a new opset."""
-    try:
-        return cpu_values(model, options, [feeds], names=names)[0]
-    except QnnconvError as error:
+def _run_probed(
+    graph: Graph, model: Model, outputs: list[str], checker: Checker, plan: Plan, samples: Samples, toolchain: Toolchain
+) -> tuple[dict[str, _Probe], dict[str | None, Array]]:
+    """The probes and the binary's outputs.
+
+    Reading a tensor may keep its op from being fused or from running in integers. Such probes are given up.
+    """
+    probes = _probe(graph, model, outputs)
+    while True:
+        probed, _ = graph.copy()
+        try:
+            pipeline.run_stages(probed, plan, samples)
+            return probes, dict(zip((y.name for y in probed.outputs), checker.trial(probed, plan).emulate(toolchain)))
+        except UnsupportedModel as error:
+            if not (inner := graph.outputs[len(outputs) :]):
+                raise
+            blamed = {Origin(each.node, each.op) for each in error.obstacles}
+        of_blamed = [y for y in inner if y.origin in blamed]
+        unrounded = [y for y in inner if y.inputs[0].before(Trait.VIEW).op != "FakeQuantize"]
+        for y in of_blamed or unrounded or inner:
+            graph.outputs.remove(y)
+            graph.rewire(y, [])
+        graph.prune()
+        left = {y.name for y in graph.outputs}
+        probes = {name: probe for name, probe in probes.items() if probe.output in left}
+
+
+def _reference(model: Model, options: Options, subject: Subject, feeds: Sample, names: list[str]) -> Outputs:
+    """As in a conversion's check: ONNX Runtime's values, else those of ONNX's evaluator, else our own in float32."""
+    for by_onnx in (False, True):
         with contextlib.suppress(QnnconvError):
-            return cpu_values(model, options, [feeds], by_onnx=True, names=names)[0]
-        raise error
+            return cpu_values(model, options, [feeds], by_onnx, names)[0]
+    graph = subject.translate()
+    graph.outputs = []
+    for name in names:
+        graph.add_output(name, graph.named[name], graph.named[name].dtype)
+    return output_values(graph, feeds)
 
 
 def _probe(graph: Graph, model: Model, outputs: list[str]) -> dict[str, _Probe]:

@@ -1,6 +1,7 @@
 """Commands that take a context binary."""
 
 import dataclasses
+from pathlib import Path
 from typing import Any
 
 import click
@@ -12,16 +13,20 @@ from qnnconv.cli.output import show
 
 @click.command()
 @click.argument("binary")
-@click.option("--inputs", required=True, metavar="FILE.npz", help="An array for each input.")
+@click.option("--inputs", required=True, metavar="PATH", help="The inputs: .npz, .npy, folder or input_list.txt.")
 @click.option("-o", "--output", required=True, metavar="FILE.npz", help="Where to write the outputs.")
 @parameters.graph
 @parameters.sdk_options
 def run(binary: str, inputs: str, output: str, **options: Any) -> None:
     """Run a context binary on the HTP (on x86, the emulator)."""
     from qnnconv.files.staging import StagedFiles
+    from qnnconv.outputs.sources import data_files
     from qnnconv.samples.arrays import Port, write_arrays
 
-    with StagedFiles(lambda: [binary, inputs]) as staged, staged.add(output).open("wb") as file:
+    with (
+        StagedFiles(lambda: [binary, *data_files("inputs", Path(inputs))]) as staged,
+        staged.add(output).open("wb") as file,
+    ):
         results = qnnconv.run(binary, inputs, **options)
         write_arrays(file, results)
     show(f"Wrote {output}", *(f"  {Port(name, array.shape, array.dtype)}" for name, array in results.items()))

@@ -14,6 +14,7 @@ from qnnconv.cli.output import show, show_progress
 @click.command()
 @parameters.model_options
 @click.option("--min-snr", type=float, metavar="DB", help="Below this, accuracy counts as lost. Default: 30.")
+@parameters.tuning
 @parameters.sdk_options
 def compare(model: str, **options: Any) -> None:
     """Compare the emulator with ONNX Runtime, layer by layer."""

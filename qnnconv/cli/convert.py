@@ -19,7 +19,7 @@ from qnnconv.cli.output import show, show_progress
 @parameters.switch_off("embed", "Put the binary beside FILE.onnx, not in it.")
 @click.option("--tune", is_flag=True, help="Search for a faster binary, and save the choices beside the output.")
 @click.option("--tune-seconds", type=click.FloatRange(0), default=120, metavar="N", help="For how long. Default: 120.")
-@click.option("--tuning", metavar="FILE.json", help="Reuse the choices that --tune saved.")
+@parameters.tuning
 @parameters.check_options
 @click.option("--report", metavar="FILE", help="Also write a report, as .json or .html.")
 @click.option("--dump-graph", metavar="FILE.onnx", help="Also write the QNN graph, as a file that Netron opens.")

@@ -77,8 +77,9 @@ soc = click.option("--soc", default=DEFAULT_SOC, show_default=True, metavar="NAM
 sdk = click.option("--sdk", metavar="DIR", help="A QNN SDK to use. Default: QNN_SDK_ROOT, else the wheel's.")
 graph = click.option("--graph", metavar="NAME", help="Which graph, if the binary has several.")
 min_snr = click.option("--min-snr", type=float, metavar="DB", help="Fail if an output's SNR is lower. Default: 30.")
-calibration = click.option("--calibration", metavar="PATH", help="Real inputs: .npz, folder or input_list.txt.")
+calibration = click.option("--calibration", metavar="PATH", help="Real inputs: .npz, .npy, folder or input_list.txt.")
 input_range = _assignments("--input-range", "input_ranges", "NAME=LOW,HIGH", _parse_range, "The values of an input.")
+tuning = click.option("--tuning", metavar="FILE.json", help="Reuse the choices that --tune saved.")
 no_cache = switch_off("cache", "Neither read nor write the cache.")
 no_emulator = switch_off("emulator", "Write only what a device needs, in half the time.")
 
@@ -105,7 +106,7 @@ model_options = group(
     soc,
     signature_options,
     choice("--rounding", "Where ties go when constants are quantized. ONNX's rule is even."),
-    click.option("--inputs", metavar="FILE.npz", help="Real inputs to check the binary on."),
+    click.option("--inputs", metavar="PATH", help="Real inputs to check the binary on, in any form of --calibration."),
     input_range,
     choice("--precision", "Bits of weights and activations. auto: the fastest mix that reaches --min-snr."),
     calibration,

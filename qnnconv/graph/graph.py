@@ -13,6 +13,7 @@ import numpy as np
 from qnnconv.errors import Origin, Refusal
 from qnnconv.graph.encoding import Rounding, carried_encoding
 from qnnconv.graph.ops import OPS, Kind
+from qnnconv.graph.overrides import pass_on_overrides
 from qnnconv.graph.tensor import Operand, Tensor
 from qnnconv.graph.types import Array, DType, Shape, working_type
 
@@ -36,6 +37,7 @@ class Graph:
         self.rounding: Rounding = "even"  # where ties go, in the constants that are quantized here
         self.stages_done = 0  # how many of the pipeline's stages it has been through
         self.disabled_rules: frozenset[str] = frozenset()  # by name; `rewrite` skips them
+        self.overrides: dict[Origin | None, int] = {}  # the bits of a node's activations, where the user gave them
         self.origin: Origin | None = None  # stamped on new tensors; only `at` sets it
         self.fresh: list[Tensor] = []  # tensors linked in since the last `prune`
         self._known: dict[Any, Tensor] = {}  # computed tensors by `_key`, and small constants by their values
@@ -141,6 +143,8 @@ class Graph:
         if not old.readers and not old.is_constant:  # an equal constant may be asked for again
             old.successor = new
             self._detach([old])
+            if self.overrides:
+                pass_on_overrides(old, new)
 
     def insert_after(self, x: Tensor, op: str, **params: Any) -> Tensor:
         """Put an op between `x` and all its readers."""
@@ -190,6 +194,7 @@ class Graph:
         other.inputs, other.outputs = [mapping[x] for x in self.inputs], [mapping[y] for y in self.outputs]
         other.named = {name: mapping[latest(x)] for name, x in self.named.items() if latest(x) in mapping}
         other.rewrites, other.notes, other.fresh = self.rewrites.copy(), self.notes.copy(), []
+        other.overrides = self.overrides.copy()
         return other, mapping
 
     def _find(self, key: tuple[Any, ...]) -> Tensor | None:

@@ -16,7 +16,7 @@ from qnnconv.frontend.reader import Model
 from qnnconv.jobs.local import LocalRunner, option_values
 from qnnconv.jobs.manifest import Job
 from qnnconv.jobs.memory import Budget
-from qnnconv.options import READ, WRITTEN, Options, named_paths
+from qnnconv.options import READ, SAMPLES, WRITTEN, Options, named_paths
 from qnnconv.outputs.delivery import deliver
 from qnnconv.outputs.result import Result
 from qnnconv.outputs.sources import source_files
@@ -97,7 +97,7 @@ def _pack(name: str, path: Path, group: Sequence[Path], files: Files) -> str:
     root = os.path.commonpath([os.path.normpath(each.absolute().parent) for each in (path, *group)])
     places = {each: f"given/{name}/{Path(os.path.relpath(each, root)).as_posix()}" for each in (path, *group)}
     files |= {places[file]: file.read_bytes() for file in group}
-    if name == "calibration" and is_input_list(path):  # whose paths may be absolute
+    if name in SAMPLES and is_input_list(path):  # whose paths may be absolute
         lines = [" ".join(_entry(*each, path.parent) for each in sample) for sample in read_input_list(path)]
         files[places[path]] = "\n".join(lines).encode()
     return places[path]

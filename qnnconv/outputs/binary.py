@@ -75,7 +75,7 @@ def compare_model(model: Model, options: Options, toolchain: Toolchain, repaired
     """Each layer's SNR in the binary that these options give, before any repair or once it is `repaired`."""
     from qnnconv.checking.layers import compare_layers
 
-    options = dataclasses.replace(options, io_layout="model", io_type="model", tune=False)
+    options = dataclasses.replace(options, io_layout="model", io_type="model")
     graph, samples = pipeline.load(model, options)
     plan = find_plan(model, options, graph, samples, toolchain)
     subject = Subject.of_model(model, options, samples)

@@ -12,7 +12,6 @@ from qnnconv.errors import UsageError
 from qnnconv.files import PathLike
 from qnnconv.files.staging import StagedFiles
 from qnnconv.frontend.reader import read_model
-from qnnconv.graph import Array
 from qnnconv.options import DEFAULT_MIN_SNR, ModelSource, Options, PrecisionName
 from qnnconv.outputs.sources import source_files
 from qnnconv.passes.plan import Plan
@@ -42,7 +41,7 @@ class Variant:
     inputs: "Arrays | None" = None
     input_ranges: Mapping[str, Sequence[float]] = field(default_factory=dict)
     precision: PrecisionName = "fp16"
-    calibration: "Arrays | Sequence[Mapping[str, Array]] | None" = None
+    calibration: "Arrays | None" = None
 
 
 class Combined(NamedTuple):

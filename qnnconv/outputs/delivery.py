@@ -96,6 +96,8 @@ def write_draft(model: "Model", options: Options, toolchain: Toolchain, draft: P
     else:
         result, _ = write_binary(model, options, toolchain, draft)
     if options.verify and options.reports_html:  # comparing layers takes a second compile, and only HTML shows them
+        if options.tune:  # a second search might run out of time elsewhere
+            options = dataclasses.replace(options, tune=False, tuning=draft.with_suffix(".tuning.json"))
         try:
             result.layers = compare_model(model, options, toolchain, repaired=True)
         except QnnconvError as error:  # such as for a model that runs partly on the CPU

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from qnnconv.frontend.reader import Model
 from qnnconv.frontend.weights import external_tensors
-from qnnconv.options import READ, Options, named_paths
+from qnnconv.options import READ, SAMPLES, Options, named_paths
 from qnnconv.samples.input_lists import is_input_list, read_input_list
+from qnnconv.samples.reading import sample_files
 
 
 def source_files(model: Model, options: Options) -> dict[str, list[Path]]:
@@ -36,6 +37,7 @@ def model_files(model: Model) -> list[Path]:
 
 
 def data_files(option: str, path: Path) -> list[Path]:
-    if option == "calibration" and is_input_list(path):
+    """The files that an option leads to by this path."""
+    if option in SAMPLES and is_input_list(path):
         return [path, *(file for sample in read_input_list(path) for _, file in sample)]
-    return sorted(file for file in path.iterdir() if file.suffix.lower() == ".npz") if path.is_dir() else [path]
+    return sample_files(path) if path.is_dir() else [path]

@@ -4,11 +4,9 @@ import math
 import os
 import tokenize
 import zipfile
-import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
@@ -17,7 +15,7 @@ from qnnconv.graph import Array, DType, Shape, Tensor
 
 Sample = dict[str, Array]  # a value for each input, or for each output
 MAX_PORT_RANK = 5  # the HTP's limit; a binary flattens a port of a higher rank, and a scalar
-Arrays = Mapping[str, Array] | str | os.PathLike[str]
+Arrays = Mapping[str, Any] | Array | Iterable[Any] | str | os.PathLike[str]  # what `GivenSamples` reads
 
 
 @dataclass(frozen=True)
@@ -37,17 +35,6 @@ class Port:
 
     def __str__(self) -> str:
         return f"{self.name!r} {self.dtype}{list(self.shape)}"
-
-
-def read_arrays(source: Arrays) -> dict[str, Array]:
-    if isinstance(source, Mapping):
-        return {name: np.asarray(array) for name, array in source.items()}
-    try:
-        with Path(source).open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            return {name: np.asarray(array) for name, array in archive.items()}
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        cure = "Write it with numpy.savez(file, NAME=array)"
-        raise QnnconvError(f"{source} is not an .npz file of plain arrays ({error}). {cure}") from None
 
 
 def map_array(path: str | os.PathLike[str]) -> Array:
@@ -74,10 +61,15 @@ def fit_inputs(ports: Sequence[Port], given: Mapping[str, Array]) -> dict[str, A
     return {port.name: _fit(port, given[port.name]) for port in ports}
 
 
+def fits_shape(shape: Shape, port: Port) -> bool:
+    is_flattened = not 1 <= len(shape) <= MAX_PORT_RANK and math.prod(shape) == math.prod(port.shape)
+    return shape == port.shape or is_flattened
+
+
 def _fit(port: Port, array: Array) -> Array:
-    is_flattened = not 1 <= array.ndim <= MAX_PORT_RANK and array.size == math.prod(port.shape)
     same_kind = array.dtype.kind == port.dtype.kind or {array.dtype.kind, port.dtype.kind} == {"i", "u"}
-    if not same_kind or not (array.shape == port.shape or is_flattened):
+    same_kind |= port.dtype.kind == "O" and array.dtype.kind in "SU"  # strings, for a part that stays on the CPU
+    if not same_kind or not fits_shape(array.shape, port):
         raise QnnconvError(f"the input needed is {port}, but the one given is {array.dtype}{list(array.shape)}")
     if port.dtype.kind in "iu" and array.size:
         limits = np.iinfo(port.dtype if port.dtype.itemsize <= 4 else np.int32)

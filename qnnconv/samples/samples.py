@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from qnnconv.graph import Array, DType, Graph
-from qnnconv.samples.arrays import Arrays, Port, Sample, fit_inputs, read_arrays
+from qnnconv.graph import DType, Graph
+from qnnconv.samples.arrays import Arrays, Port, Sample
 from qnnconv.samples.hints import Span
 from qnnconv.samples.made_up import STYLES, made_up_inputs, told_spans
 from qnnconv.samples.plausible import Sized, plausible_sizes
@@ -26,7 +26,7 @@ class Samples:
         self,
         graph: Graph,
         inputs: Arrays | None = None,
-        calibration: Arrays | Sequence[Mapping[str, Array]] | None = None,
+        calibration: Arrays | None = None,
         leader: "Samples | None" = None,
         input_ranges: Mapping[str, Sequence[float]] = {},
     ) -> None:
@@ -50,6 +50,15 @@ class Samples:
         return self._inputs is None and self._calibration_source is None
 
     @functools.cached_property
+    def given(self) -> Sequence[Sample]:
+        """Those of --inputs."""
+        if self._inputs is None:
+            return ()
+        from qnnconv.samples.reading import GivenSamples
+
+        return GivenSamples(self._inputs, self._ports)
+
+    @functools.cached_property
     def calibration(self) -> Sequence[Sample]:
         if self._calibration_source is None:
             return ()
@@ -67,10 +76,7 @@ class Samples:
         """The user's inputs, else a calibration sample, else inputs made up for the first graph that asks."""
         if self._example is None:
             if self._inputs is not None:
-                given, needed = read_arrays(self._inputs), {port.name for port in self._ports}
-                # A cut graph, --constant and empty tensors leave some of the model's inputs unused.
-                used = {name: given[name] for name in needed} if needed <= set(given) else given
-                self._example = fit_inputs(self._ports, used)
+                self._example = self.given[0]
             elif self.calibration:
                 self._example = self.calibration[len(self.calibration) - 1]
             else:
@@ -93,7 +99,8 @@ class Samples:
 
     def plausible(self, graph: Graph) -> list[Sample]:
         """The user's inputs, or else made-up ones of every size that the binary must be right for, `example` first."""
-        return [self.example(graph), *(each.feeds for each in self._other_sizes(graph))]
+        more = (self.given[at] for at in range(1, min(len(self.given), MAX_HELD_OUT)))
+        return [self.example(graph), *more, *(each.feeds for each in self._other_sizes(graph))]
 
     def held_out(self, graph: Graph) -> Iterator[Sample]:
         """The inputs to measure a binary on."""
@@ -116,8 +123,8 @@ class Samples:
 
     def _measured(self, graph: Graph) -> dict[str, Span]:
         seen: dict[str, list[float]] = {}
-        places = range(min(len(self.calibration), _MAX_MEASURED))
-        for sample in itertools.chain([self.example(graph)], (self.calibration[at] for at in places)):
+        real = (itertools.islice(each, _MAX_MEASURED) for each in (self.given, self.calibration))
+        for sample in itertools.chain([self.example(graph)], *real):
             for name, array in sample.items():
                 if array.dtype.kind != "b" and (finite := np.isfinite(array)).any():
                     values = array if finite.all() else array[finite]

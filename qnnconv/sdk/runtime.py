@@ -8,10 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from qnnconv.errors import QnnconvError, SdkError
 from qnnconv.files import PathLike
 from qnnconv.graph import Array
-from qnnconv.samples.arrays import Port, fit_inputs
+from qnnconv.samples.arrays import Arrays, Port
+from qnnconv.samples.reading import GivenSamples
 from qnnconv.sdk.buffers import Buffers, Side
 from qnnconv.sdk.children import watch_forks
 from qnnconv.sdk.chips import SOCS
@@ -110,9 +113,15 @@ class Session:
             self._lent = self._load()
             return self._lent.array("inputs", port)
 
-    def run(self, inputs: Mapping[str, Array], graph: str | None = None) -> dict[str, Array]:
+    def run(self, inputs: Arrays, graph: str | None = None) -> dict[str, Array]:
+        """If `inputs` holds several samples, each output has one more axis, with a row for each."""
         info = self.info.graph(graph)
-        feeds = fit_inputs(info.inputs, inputs)
+        results = [self._run(info, feeds) for feeds in GivenSamples(inputs, info.inputs, splits_batches=False)]
+        if len(results) == 1:
+            return results[0]
+        return {name: np.stack([each[name] for each in results]) for name in results[0]}
+
+    def _run(self, info: GraphInfo, feeds: Mapping[str, Array]) -> dict[str, Array]:
         with self._lock:
             buffers = self._load()
             for port, feed in zip(info.inputs, feeds.values()):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from qnnconv import QnnconvError
-from qnnconv.samples.arrays import Port, fit_inputs, read_arrays, write_arrays
+from qnnconv.samples.arrays import Port, fit_inputs, write_arrays
 
 IDS = [Port("ids", (1, 2), np.dtype(np.int64))]
 
@@ -11,15 +11,7 @@ def test_any_name_survives_a_file(tmp_path):
     arrays = {"file": np.arange(3), "a/b:0": np.ones((2, 2), np.float32)}
     with (tmp_path / "a.npz").open("wb") as file:
         write_arrays(file, arrays)
-    np.testing.assert_equal(read_arrays(tmp_path / "a.npz"), arrays)
-
-
-def test_pickles_and_other_files_are_refused(tmp_path):
-    np.savez(tmp_path / "objects.npz", x=np.array([{}]))
-    np.save(tmp_path / "one.npy", np.ones(2))
-    for name in ("objects.npz", "one.npy"):
-        with pytest.raises(QnnconvError, match="of plain arrays"):
-            read_arrays(tmp_path / name)
+    np.testing.assert_equal(dict(np.load(tmp_path / "a.npz")), arrays)
 
 
 @pytest.mark.parametrize(

@@ -15,8 +15,9 @@ from qnnconv.graph import Array
 from qnnconv.options import Options
 from qnnconv.outputs.partition.submodels import Crossing
 from qnnconv.outputs.partition.support import SupportAnalysis
-from qnnconv.samples.arrays import Sample, fit_inputs, read_arrays
-from qnnconv.samples.calibration import Calibration, LazySamples
+from qnnconv.samples.arrays import Sample
+from qnnconv.samples.calibration import Calibration
+from qnnconv.samples.reading import GivenSamples, LazySamples
 from qnnconv.samples.samples import Samples
 
 
@@ -33,10 +34,8 @@ class Feeds:
         if self._options.inputs is None:
             graph = self._support.scope.model.graph
             return self._as_in_model(Samples(graph, input_ranges=self._options.input_ranges).example(graph))
-        given = read_arrays(self._options.inputs)
-        names = {port.name for port in self._ports}
-        numbers = {name: given[name] for name in names} if names <= set(given) else given
-        return self._as_in_model(given | fit_inputs(self._ports, numbers))
+        others = [port for port in self._support.inputs if not is_port_type(port.dtype) and 0 not in port.shape]
+        return self._as_in_model(GivenSamples(self._options.inputs, [*self._ports, *others])[0])
 
     def on_cpu(self, names: Sequence[str]) -> Callable[[Sample], Sample]:
         """A function from the model's inputs to these tensors, as the original computes them."""

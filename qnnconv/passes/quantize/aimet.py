@@ -8,17 +8,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qnnconv.errors import QnnconvError
+from qnnconv.errors import Origin, QnnconvError, UsageError
 from qnnconv.files import PathLike
 from qnnconv.frontend.builder import OpBuilder, register
 from qnnconv.frontend.proto import pb
 from qnnconv.frontend.reader import Model
+from qnnconv.frontend.topology import initializers, origin_of, reads
 from qnnconv.graph import Array, Shape, Tensor
 from qnnconv.graph.encoding import Encoding, requantize
 from qnnconv.graph.names import NamePool
 from qnnconv.graph.ops.definition import resized
+from qnnconv.graph.overrides import FLOAT, add_override, layer_of
+from qnnconv.passes.quantize.weights import per_channel
 
 PRIVATE_DOMAIN = "_qnnconv"  # the underscore keeps it out of the list of ops
+_PRODUCTS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
 
 
 class Entry(NamedTuple):
@@ -33,8 +37,22 @@ class Entry(NamedTuple):
     block: int = 0
 
 
-def read_encodings(path: PathLike) -> list[Entry]:
-    """Entries for float types are left out: such a tensor stays in fp16."""
+class Width(NamedTuple):
+    """An entry with no range, as Qualcomm's --quantization_overrides allows. `bits` is FLOAT for any float type."""
+
+    name: str
+    bits: int
+
+
+def _width(name: str, dtype: str, bits: Any) -> Width:
+    if dtype.lower() not in ("int", "float"):
+        raise ValueError(f"{name!r} has the dtype {dtype!r}, which is neither int nor float")
+    if dtype.lower() == "int" and not 2 <= int(bits) <= 32:
+        raise ValueError(f"{name!r} has no usable bit width")
+    return Width(name, int(bits) if dtype.lower() == "int" else FLOAT)
+
+
+def read_encodings(path: PathLike) -> list[Entry | Width]:
     try:
         stored = json.loads(Path(path).read_bytes())
         version = str(stored.get("version", "0.6.1"))
@@ -45,6 +63,8 @@ def read_encodings(path: PathLike) -> list[Entry]:
         for entry in entries:
             if not isinstance(entry.name, str):
                 raise ValueError(f"{entry.name!r} is not a tensor's name")
+            if isinstance(entry, Width):
+                continue
             has_scale = entry.scale.size and (entry.scale > 0).all() and np.isfinite(entry.scale).all()
             if not (has_scale and 2 <= entry.bits <= 32):
                 raise ValueError(f"{entry.name!r} has no usable scale or bit width")
@@ -69,18 +89,29 @@ def _require_whole(name: str, zero_points: Any) -> None:
         )
 
 
-def _version_0(stored: dict[str, Any]) -> Iterator[Entry]:
+def _version_0(stored: dict[str, Any]) -> Iterator[Entry | Width]:
     for name, channels in (stored["activation_encodings"] | stored["param_encodings"]).items():
-        if (first := channels[0]).get("dtype", "int").lower() == "int":
-            bits = int(first["bitwidth"])
-            scales = [each.get("scale") or (each["max"] - each["min"]) / (2**bits - 1) for each in channels]
-            offsets = [c["offset"] if "offset" in c else c["min"] / step for c, step in zip(channels, scales)]
-            yield _from_offsets(name, scales, offsets, bits, str(first.get("is_symmetric")).lower() == "true")
+        first = channels[0]
+        if first.get("dtype", "int").lower() != "int" or not first.keys() & {"scale", "min", "max"}:
+            yield _width(name, first.get("dtype", "int"), first.get("bitwidth"))
+            continue
+        bits = int(first["bitwidth"])
+        scales, offsets = zip(*(_grid(channel, bits) for channel in channels))
+        yield _from_offsets(name, scales, offsets, bits, str(first.get("is_symmetric")).lower() == "true")
 
 
-def _version_1(stored: dict[str, Any]) -> Iterator[Entry]:
+def _grid(channel: dict[str, Any], bits: int) -> tuple[float, float]:
+    """The scale and offset. A range always holds zero, and Qualcomm's manual writes offsets with either sign."""
+    scale = channel.get("scale") or (max(channel["max"], 0) - min(channel["min"], 0)) / (2**bits - 1)
+    if "offset" not in channel:
+        return scale, min(channel["min"], 0) / scale
+    return scale, -abs(channel["offset"]) if channel.get("min", 0) < 0 else channel["offset"]
+
+
+def _version_1(stored: dict[str, Any]) -> Iterator[Entry | Width]:
     for each in (*stored["activation_encodings"], *stored["param_encodings"]):
-        if each["dtype"].upper() != "INT":
+        if each["dtype"].upper() != "INT" or "scale" not in each:
+            yield _width(each["name"], each["dtype"], each.get("bw"))
             continue
         name, block = each["name"], int(each.get("block_size", 0))
         if each["enc_type"].upper() == "LPBQ":
@@ -92,9 +123,10 @@ def _version_1(stored: dict[str, Any]) -> Iterator[Entry]:
             yield _from_offsets(name, each["scale"], each["offset"], int(each["bw"]), each["is_sym"], block)
 
 
-def _version_2(stored: dict[str, Any]) -> Iterator[Entry]:
+def _version_2(stored: dict[str, Any]) -> Iterator[Entry | Width]:
     for each in stored["encodings"]:
         if not (kind := re.fullmatch(r"(u?)int(\d+)", each["output_dtype"].lower())):
+            yield _width(each["name"], "float" if "float" in each["output_dtype"].lower() else each["output_dtype"], 0)
             continue
         if "per_block_int_scale" in each:
             scale = _expanded(each["per_block_int_scale"], each["per_channel_float_scale"], each["axis"])
@@ -119,7 +151,7 @@ def output_axis(reader: "pb.NodeProto", rank: int) -> int:
     return {"ConvTranspose": 1, "MatMul": rank - 1, "Gemm": 0 if transposed else 1}.get(reader.op_type, 0)
 
 
-def with_encodings(model: Model, path: PathLike) -> Model:
+def with_encodings(model: Model, path: PathLike, has_calibration: bool) -> Model:
     """A copy of the model in which each tensor that the file names passes through a node that quantizes it."""
     proto = pb.ModelProto()
     proto.CopyFrom(model.proto)
@@ -129,8 +161,17 @@ def with_encodings(model: Model, path: PathLike) -> Model:
     if unknown := sorted(entries.keys() - known):
         raise QnnconvError(f"{path} names {len(unknown)} tensors that the model does not have: {unknown[:8]}")
     readers = {name: node for node in graph.node for name in node.input}
-    pool, renamed, added = NamePool(known), {}, []
-    for name, entry in entries.items():
+    pool, renamed, added = NamePool(known), {}, {}
+    constants = _constant_names(graph)
+    ranged = [name for name, entry in entries.items() if isinstance(entry, Width) and 0 < entry.bits <= 16]
+    if not has_calibration and (ranged := [name for name in ranged if name not in constants]):
+        raise UsageError(f"{path} gives {ranged[0]!r} a bit width but no range. Give real inputs with --calibration")
+    layers = {
+        name: _layers_reading(graph, name, constants)
+        for name, e in entries.items()
+        if isinstance(e, Width) and name in constants
+    }
+    for name in entries:
         other = pool.get_unique_name(name)
         if name in producers:
             outputs = producers[name].output
@@ -139,13 +180,57 @@ def with_encodings(model: Model, path: PathLike) -> Model:
             renamed[name] = other
         node = pb.NodeProto(op_type="Encode", domain=PRIVATE_DOMAIN, name=name)
         node.input[:], node.output[:] = ([other], [name]) if name in producers else ([name], [other])
-        facts = [entry.scale.tolist(), entry.zero_point.tolist(), *entry[3:], output_axis(readers.get(name, node), 0)]
+        added[name] = node
+    for name, entry in entries.items():  # only now has each node the origin that it will be translated under
+        node, channel = added[name], output_axis(readers.get(name, added[name]), 0)
+        if isinstance(entry, Width):
+            node.op_type = "Override"
+            is_weights = name in readers and readers[name].op_type in _PRODUCTS and readers[name].input[1] == name
+            facts = [entry.bits, channel if is_weights else None, list(map(origin_of, layers.get(name, ())))]
+        else:
+            facts = [entry.scale.tolist(), entry.zero_point.tolist(), *entry[3:], channel]
         node.attribute.add(name="entry", type=pb.AttributeProto.STRING, s=json.dumps(facts).encode())
-        added.append(node)
     for node in graph.node:
         node.input[:] = [renamed.get(name, name) for name in node.input]
-    graph.node.extend(added)
+    graph.node.extend(added.values())
     return model._replace(proto=proto)
+
+
+def _constant_names(graph: "pb.GraphProto") -> set[str]:
+    names = set(initializers(graph))
+    for node in graph.node:
+        if names.issuperset(reads(node)):
+            names.update(node.output)
+    return names
+
+
+def _layers_reading(graph: "pb.GraphProto", name: str, constants: set[str]) -> "list[pb.NodeProto]":
+    """The nodes that apply a constant to activations, perhaps after it is transposed or cast."""
+    names, found = {name}, []
+    for node in graph.node:
+        if not names.isdisjoint(node.input):
+            if constants.issuperset(node.output):
+                names.update(node.output)
+            else:
+                found.append(node)
+    return found
+
+
+@register("Override", domain=PRIVATE_DOMAIN)
+class OverrideBuilder(OpBuilder):
+    def build(self, x: Tensor, *, entry: str) -> Tensor:
+        bits, channel, layers = json.loads(entry)
+        if not x.is_float or bits > 16:
+            return x
+        if not x.is_constant:
+            add_override(x.graph.overrides, layer_of(x).origin, FLOAT if bits == FLOAT else 8 if bits <= 8 else 16)
+        elif bits == FLOAT:
+            x.graph.overrides |= {Origin(*layer): FLOAT for layer in layers}
+        elif x.rank > 1 and channel is not None:
+            return requantize(x, per_channel(x.value, channel % x.rank, bits))
+        elif x.rank > 1:  # a bias or a gain takes the width that its layer needs
+            return requantize(x, Encoding.covering(float(x.value.min()), float(x.value.max()), bits))
+        return x
 
 
 @register("Encode", domain=PRIVATE_DOMAIN)

@@ -1,5 +1,6 @@
 """Inserting FakeQuantize ops (QDQ pairs) round the ops that are to run in integers, and quantizing their weights."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from qnnconv.graph import Graph, Tensor, Trait
 from qnnconv.graph.attention import attention_at
 from qnnconv.graph.encoding import Encoding
+from qnnconv.graph.overrides import FLOAT
 from qnnconv.options import Precision
 from qnnconv.passes.quantize.exclusions import excluded_ops
 from qnnconv.passes.quantize.integer_forms import FIXED_RESULTS, computes_well, selects
@@ -27,11 +29,17 @@ def insert_qdq(
     """Quantize an optimized graph. What the model has quantized already stays as it is."""
     excluded = excluded_ops(graph)
     order = [tensor for tensor in graph.order() if tensor.inputs and tensor not in excluded]
+    asked = {y: graph.overrides[y.origin] for y in order if y.origin in graph.overrides}
+    precision_of = functools.partial(_overridden, precision_of, asked)
     wanted = {y: bits for y in order if (bits := precision_of(y).activations) and y.is_float and computes_well(y, bits)}
-    wanted |= {y: 16 for y in attention_ops(order) if y in wanted}  # which the HTP runs faster than in 8 bits
+    attention = attention_ops(order) - asked.keys()
+    wanted |= {y: 16 for y in wanted if y in attention}  # which the HTP runs faster than in 8 bits
     placer = _Placer(graph, seen, method, excluded)
     for y, bits in wanted.items():
         placer.mark_result(y, bits)
+    for x, bits in asked.items():
+        if bits and x.op == "CastIn" and x.is_float:
+            placer.mark_result(x, bits)
     for y, bits in wanted.items():
         for at, x in enumerate(y.inputs):
             placer.mark_operand(y, x, bits, is_weights=y.is_a(Trait.PRODUCT) and at == 1)
@@ -51,6 +59,12 @@ def insert_qdq(
                 if new is not y:
                     graph.replace(y, new)
     graph.prune()
+
+
+def _overridden(precision_of: Callable[[Tensor], Precision], asked: dict[Tensor, int], y: Tensor) -> Precision:
+    if y not in asked:
+        return precision_of(y)
+    return Precision(None, None) if asked[y] == FLOAT else Precision(precision_of(y).weights or 8, asked[y])
 
 
 def attention_ops(order: list[Tensor]) -> set[Tensor]:
@@ -88,7 +102,7 @@ class _Placer:
             return
         if source not in self._bits:  # floats are quantized before they are moved about, unless others need them too
             source = x
-            while (prior := _copied_from(source)) is not None and prior.has_one_reader:
+            while (prior := _copied_from(source)) is not None and prior.has_one_reader and source.op != "Relu":
                 source = prior
         if self._bits.setdefault(source, bits) > bits:
             self._narrowed.setdefault(x, []).append(reader)

@@ -5,6 +5,7 @@ import numpy as np
 from qnnconv.graph import Graph, Tensor, Trait
 from qnnconv.graph.encoding import Encoding, requantize
 from qnnconv.graph.errata import avoids
+from qnnconv.graph.overrides import stays_float
 from qnnconv.graph.rewrite import rewrite
 from qnnconv.graph.types import FLOAT16, FLOAT32
 from qnnconv.passes.quantize.integer_forms import integer_form, widened
@@ -72,7 +73,7 @@ class _Walk:
                 self._visit_op(tensor)
 
     def _visit_op(self, tensor: Tensor) -> None:
-        form = integer_form(tensor, self.wanted.get(tensor), self.soc)
+        form = None if stays_float(tensor) else integer_form(tensor, self.wanted.get(tensor), self.soc)
         if form is None:
             inputs = [self.as_floats(x) for x in tensor.inputs]
             if tensor.op == "Conv2d" and (kept := encoding_beside_floats(tensor)):
