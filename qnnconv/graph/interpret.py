@@ -38,13 +38,16 @@ def trace(
     values: dict[Tensor, Array] = {}
     for tensor in order:
         inputs = [watch(x, x.value) if x.is_constant else values[x] for x in tensor.inputs] or [feeds[str(tensor.name)]]
-        values[tensor] = value = watch(tensor, compute(tensor, inputs))
+        value = compute(tensor, inputs)
         del inputs
         for x in tensor.inputs:
             reads_left[x] -= 1
             if not reads_left[x]:
                 values.pop(x, None)
+        values[tensor] = value = watch(tensor, value)  # only now, since it may make a copy
         yield tensor, value
+        if not reads_left[tensor]:
+            del values[tensor]
 
 
 def output_values(graph: Graph, feeds: Mapping[str, Array], watch: Watch = _unchanged) -> list[Array]:

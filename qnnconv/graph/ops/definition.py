@@ -1,5 +1,6 @@
 """What the table says about an op."""
 
+from qnnconv.graph.ops.blocks import blockwise
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
@@ -9,8 +10,6 @@ import numpy as np
 
 from qnnconv.errors import Refusal
 from qnnconv.graph.types import Array, DType, Shape, working_type
-
-BLOCK = 2**15  # values that are worked on at a time, so that temporaries stay in the cache
 
 
 class Kind(Enum):
@@ -57,14 +56,11 @@ class OpDef(NamedTuple):
 
     def run(self, inputs: Sequence[Array], params: Mapping[str, Any], dtype: DType) -> Array:
         with np.errstate(all="ignore"):
-            by_rows = self.kind is Kind.ROWWISE or (self.kind is Kind.ELEMENTWISE and len(inputs) == 1)
-            if not (by_rows and inputs[0].size > 2 * BLOCK and inputs[0].flags.c_contiguous):
-                return np.asarray(self.evaluate(*inputs, **params)).astype(working_type(dtype), copy=False)
-            rows = inputs[0].reshape(-1, inputs[0].shape[-1])
-            result, step = np.empty(rows.shape, working_type(dtype)), max(BLOCK // rows.shape[1], 1)
-            for start in range(0, len(rows), step):
-                result[start : start + step] = self.evaluate(rows[start : start + step], *inputs[1:], **params)
-            return result.reshape(inputs[0].shape)
+            is_rowwise = self.kind is Kind.ROWWISE
+            has_temporaries = is_rowwise or (self.kind is Kind.ELEMENTWISE and not isinstance(self.evaluate, np.ufunc))
+            if has_temporaries:
+                return blockwise(functools.partial(self.evaluate, **params), inputs, working_type(dtype), is_rowwise)
+            return np.asarray(self.evaluate(*inputs, **params)).astype(working_type(dtype), copy=False)
 
 
 OPS: dict[str, OpDef] = {}

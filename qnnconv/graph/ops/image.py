@@ -49,7 +49,9 @@ def _bilinear(x: Array, shape: Shape, **mode: bool) -> Array:
     for axis in (1, 2):
         at = bilinear_sources(x.shape[axis], shape[axis], **mode)
         low, high = (x.take(whole(at).astype(int), axis) for whole in (np.floor, np.ceil))
-        x = low + (high - low) * (at % 1).astype(x.dtype).reshape(-1, *(1,) * (3 - axis))
+        high -= low
+        high *= (at % 1).astype(x.dtype).reshape(-1, *(1,) * (3 - axis))
+        x = np.add(low, high, out=high)
     return x
 
 
@@ -75,8 +77,15 @@ def _pixel_shuffle(x: Array, block_size: Shape) -> Array:
 
 def _group_norm(x: Array, gain: Array, bias: Array, epsilon: float, group: int) -> Array:
     groups = x.reshape(x.shape[0], -1, group, x.shape[-1] // group)
-    mean, variance = (moment(groups, (1, 3), np.float64, keepdims=True).astype(x.dtype) for moment in (np.mean, np.var))
-    return ((groups - mean) / np.sqrt(variance + epsilon)).reshape(x.shape) * gain + bias
+    count = groups.shape[1] * groups.shape[3]
+    mean = groups.mean((1, 3), np.float64, keepdims=True).astype(x.dtype)
+    centred = groups - mean
+    variance = np.einsum("npgc,npgc->ng", centred, centred, dtype=np.float64)[:, None, :, None] / count
+    centred /= np.sqrt(variance.astype(x.dtype) + epsilon)
+    y = centred.reshape(x.shape)
+    y *= gain
+    y += bias
+    return y
 
 
 OPS["PoolMax2d"] = OpDef("PoolMax2d", Kind.OTHER, _pool_shape, _max_pool)
