@@ -12,11 +12,11 @@ from qnnconv.graph.encoding import Encoding
 from qnnconv.graph.graph import Graph
 from qnnconv.graph.interpret import evaluate, trace
 from qnnconv.graph.ops import OPS, Trait
+from qnnconv.graph.ops.blocks import blockwise
 from qnnconv.graph.tensor import Tensor
 from qnnconv.graph.types import FLOAT16, FLOAT32, FP16_MAX, Array
 
 CHIP_MAX = 2 * FP16_MAX  # the HTP has no infinity, and uses fp16's last exponent for numbers
-_BLOCK = 2**16  # values that are rounded at a time, so that temporaries stay in the cache
 
 # The largest error of each activation's table on the emulator: alone, and fused into the product before it.
 _TABLE_ERRORS = {"Gelu": (7e-4, 4e-3), "Sigmoid": (3e-4, 3e-3), "Tanh": (5e-4, 8e-3), "HardSwish": (0, 2e-3)}
@@ -75,7 +75,7 @@ def simulate(
                 value = forced[y].astype(value.dtype).reshape(y.shape)
             decisions[y] = value
         elif arithmetic is Arithmetic.CHIP and y.op in _TABLE_ERRORS and is_fp16(y):
-            value = value + _table_error(y, inputs[0])
+            value = blockwise(lambda exact, x: exact + _table_error(y, x), [value, inputs[0]], value.dtype)
         if y.is_a(Trait.RESHUFFLE):
             return value
         if y.encoding:
@@ -98,16 +98,17 @@ def as_port(x: Tensor, value: Array) -> Array:
 
 def to_fp16(value: Array) -> Array:
     """Rounded to the nearest fp16 value, but still in float32. Several times as fast as numpy's two casts."""
-    flat = np.asarray(value, np.float32).reshape(-1)
-    result = np.empty_like(flat)
-    for start in range(0, flat.size, _BLOCK):
-        block = flat[start : start + _BLOCK].clip(-CHIP_MAX, CHIP_MAX)
-        # Adding 1.5 * 2^13 times a number's power of two pushes all but 11 of its bits off the end.
-        powers = np.maximum(block.view(np.int32) & 0x7F800000, _SMALLEST_NORMAL_BITS).view(np.float32)
-        powers *= np.float32(1.5 * 2**13)
-        block += powers
-        np.subtract(block, powers, out=result[start : start + _BLOCK])
-    return result.reshape(np.shape(value))
+    return blockwise(_rounded, [value], FLOAT32)
+
+
+def _rounded(value: Array) -> Array:
+    clipped = np.asarray(value, np.float32).clip(-CHIP_MAX, CHIP_MAX)
+    # Adding 1.5 * 2^13 times a number's power of two pushes all but 11 of its bits off the end.
+    powers = np.maximum(clipped.view(np.int32) & 0x7F800000, _SMALLEST_NORMAL_BITS).view(np.float32)
+    powers *= np.float32(1.5 * 2**13)
+    clipped += powers
+    clipped -= powers
+    return clipped
 
 
 _SMALLEST_NORMAL_BITS = np.float32(2.0**-14).view(np.int32)

@@ -19,9 +19,7 @@ def blocks(shape: Shape, most: int) -> Iterator[tuple[slice, ...]]:
             yield (*(slice(at, at + 1) for at in outer), slice(start, min(start + step, shape[axis])), *rest)
 
 
-def blockwise(
-    function: Callable[..., Array], inputs: Sequence[Array], dtype: DType, whole_rows: bool = False
-) -> Array:
+def blockwise(function: Callable[..., Array], inputs: Sequence[Array], dtype: DType, whole_rows: bool = False) -> Array:
     """`function(*inputs)`, for one that broadcasts its inputs and treats each element, or else each row, alone."""
     largest = max(inputs, key=np.size)
     if np.size(largest) <= 2 * BLOCK:

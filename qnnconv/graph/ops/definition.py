@@ -1,6 +1,5 @@
 """What the table says about an op."""
 
-from qnnconv.graph.ops.blocks import blockwise
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qnnconv.errors import Refusal
+from qnnconv.graph.ops.blocks import blockwise
 from qnnconv.graph.types import Array, DType, Shape, working_type
 
 

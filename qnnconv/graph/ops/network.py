@@ -1,6 +1,5 @@
 """Matrix products and convolutions. Images are channels-last; filters are [*window, inputs per group, outputs]."""
 
-from qnnconv.graph.ops.blocks import blocks
 import itertools
 import math
 from collections.abc import Iterator
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from qnnconv.graph.ops.blocks import blocks
 from qnnconv.graph.ops.definition import OPS, Kind, OpDef, broadcast_shape, require
 from qnnconv.graph.ops.movement import Pads
 from qnnconv.graph.types import Array, Shape
@@ -87,7 +87,7 @@ def _windows(x: Array, block: tuple[slice, ...], window: Shape, stride: Shape, p
         padded = np.zeros(shape, x.dtype)
         padded[:, *inside] = pixels
         pixels = padded
-    views = sliding_window_view(pixels, reach, tuple(range(1, x.ndim - 1)))  # type: ignore[call-overload]
+    views = sliding_window_view(pixels, reach, tuple(range(1, x.ndim - 1)))
     return np.moveaxis(views, x.ndim - 1, -1)[:, *(slice(None, None, step) for step in (*stride, *dilation))]
 
 

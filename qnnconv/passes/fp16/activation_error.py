@@ -6,15 +6,21 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from qnnconv.graph import Array, Graph, Tensor
+from qnnconv.graph import Array, Graph, Tensor, Trait
 from qnnconv.graph.cost import macs
-from qnnconv.graph.interpret import output_values
+from qnnconv.graph.interpret import evaluate, trace
+from qnnconv.graph.ops.blocks import blockwise
+from qnnconv.graph.types import FLOAT32
 from qnnconv.passes.fp16.fusion import coarse_activations, decompose_gelus, input_of, unfuse
 from qnnconv.passes.plan import Plan
 from qnnconv.samples.samples import Samples
-from qnnconv.samples.snr import snr_db
+from qnnconv.samples.scoring import Scorer
+from qnnconv.samples.snr import decibels
+from qnnconv.samples.uses import uses
 
-MARGIN_DB = 3.0  # other inputs than the one tried fare worse, and fp16's own rounding is not simulated
+# Other inputs than the one tried fare worse, and fp16's own rounding is not simulated. The second margin is for
+# made-up inputs, which scored 1.5 dB above photos on average over several image models.
+MARGIN_DB, MADE_UP_MARGIN_DB = 3.0, 4.5
 SHARES_TRIED = (0.25, 0.5)  # of the activations' values, before unfusing them all
 LOW_POWER = 0.01  # a mean square only 44 dB above the error of an unfused Gelu
 MAX_MACS = 200e9  # simulating a larger graph would take longer than compiling it
@@ -42,9 +48,7 @@ def refine_activations(graph: Graph, plan: Plan, samples: Samples, exact: list[A
     chosen, powers = fused, dict[Tensor, float]()
     if sum(map(macs, graph.order())) <= MAX_MACS:
         with contextlib.suppress(IndexError):  # no inputs could be made up
-            feeds = samples.example(graph)
-            exact = exact or output_values(graph, feeds)
-            chosen, powers = _needed(graph, fused, feeds, exact, plan.min_snr, samples.has_inputs)
+            chosen, powers = _needed(graph, fused, samples, exact, plan.min_snr)
     if chosen:
         # A model in which one Gelu's result is tiny, as in wav2vec2, amplifies the error of all its Gelus.
         gelus = [y for y in chosen if y.op == "Gelu"]
@@ -55,46 +59,57 @@ def refine_activations(graph: Graph, plan: Plan, samples: Samples, exact: list[A
 
 
 def _needed(
-    graph: Graph, fused: list[Tensor], feeds: Mapping[str, Array], exact: list[Array], least_db: float, are_real: bool
+    graph: Graph, fused: list[Tensor], samples: Samples, exact: list[Array], least_db: float
 ) -> tuple[list[Tensor], dict[Tensor, float]]:
     """Those to unfuse, and the mean square of each."""
+    feeds, scorer, count = samples.example(graph), Scorer(graph), len(graph.outputs)
+    margin = MADE_UP_MARGIN_DB if samples.are_made_up else MARGIN_DB
+    # A detector finds nothing in a made-up image, so its scores are all negligible. But an error in a logit is
+    # the relative error that the score would have, whatever its size.
+    logits = [y.inputs[0] for y in graph.order() if samples.are_made_up and y.op == "Sigmoid" and _is_given_out(y)]
+    ends = [*graph.outputs, *logits]
+    exact = exact if exact and not logits else _run(graph, feeds, ends, ())[0]
 
-    def worst_db(outputs: list[Array]) -> float:
-        return min((snr_db(want, got) for want, got in zip(exact, outputs) if want.dtype.kind == "f"), default=math.inf)
+    def worst_db(values: list[Array]) -> float:
+        scores = zip(graph.outputs, scorer.scores([exact[:count]], [values[:count]]))
+        errors = (float(np.square(want - got).mean()) for want, got in zip(exact[count:], values[count:]))
+        ratios = [*(score.snr_db for y, score in scores if y.is_float), *(decibels(1, error) for error in errors)]
+        return min(ratios, default=math.inf)
 
-    outputs, powers = _run(graph, feeds, set(fused))
-    if worst_db(outputs) >= least_db + MARGIN_DB:
+    values, powers = _run(graph, feeds, ends, set(fused))
+    if worst_db(values) >= least_db + margin:
         return [], powers
-    if not are_real:  # made-up inputs show that a model is sensitive, but not where
-        return fused, powers
     # The error is absolute, so it harms low-power activations most; and small ones are the cheapest to unfuse.
     ranked = sorted(fused, key=lambda y: powers.get(y, 0) * y.size)
     totals = np.cumsum([y.size for y in ranked])
-    counts = np.searchsorted(totals, np.multiply(SHARES_TRIED, totals[-1]), "right")
-    for count in np.unique(counts).tolist():
+    for unfused in np.unique(np.searchsorted(totals, np.multiply(SHARES_TRIED, totals[-1]), "right")).tolist():
         # A model that has proved sensitive gets a wider margin.
-        if count and worst_db(_run(graph, feeds, set(ranked[count:]))[0]) >= least_db + 2 * MARGIN_DB:
-            return ranked[:count], powers
+        if unfused and worst_db(_run(graph, feeds, ends, set(ranked[unfused:]))[0]) >= least_db + 2 * margin:
+            return ranked[:unfused], powers
     return ranked, powers
 
 
+def _is_given_out(x: Tensor) -> bool:
+    return any(y.op == "CastOut" for y, _ in uses(x, lambda y, read: y.is_a(Trait.SELECTS)))
+
+
 def _run(
-    graph: Graph, feeds: Mapping[str, Array], coarse: Collection[Tensor]
+    graph: Graph, feeds: Mapping[str, Array], ends: list[Tensor], coarse: Collection[Tensor]
 ) -> tuple[list[Array], dict[Tensor, float]]:
-    """The outputs when the `coarse` activations are fused, and the mean square of each of those."""
-    sources = {input_of(y) for y in coarse}
-    pending: dict[Tensor, Array] = {}
+    """The values of `ends` when the `coarse` activations are fused, and the mean square of each of those."""
     powers: dict[Tensor, float] = {}
 
-    def watch(x: Tensor, value: Array) -> Array:
-        if x in coarse and (before := pending.pop(input_of(x), None)) is not None:
-            powers[x] = float(np.vdot(value, value)) / value.size
-            value = value + _error(x.op, before)
-        if x in sources:
-            pending[x] = value
+    def compute(y: Tensor, inputs: list[Array]) -> Array:
+        if y not in coarse:
+            return evaluate(y, inputs)
+        at = y.inputs.index(input_of(y))
+        value = blockwise(lambda *parts: evaluate(y, list(parts)) + _error(y.op, parts[at]), inputs, FLOAT32)
+        powers[y] = float(np.vdot(value.ravel("K"), value.ravel("K"))) / value.size
         return value
 
-    return output_values(graph, feeds, watch), powers
+    wanted = set(ends)
+    values = {y: value for y, value in trace(graph, feeds, ends, compute=compute) if y in wanted}
+    return [values[y] for y in ends], powers
 
 
 def _error(op: str, x: Array) -> Array:
