@@ -26,6 +26,7 @@ from qnnconv.passes.optimize import optimize
 from qnnconv.passes.plan import Plan
 from qnnconv.passes.quantize import quantize
 from qnnconv.passes.storage import assign_storage
+from qnnconv.passes.storage.lost_constants import refuse_lost_constants
 from qnnconv.samples.samples import Samples
 from qnnconv.sdk.chips import find_soc
 from qnnconv.sdk.compiler import Binary, compile_graphs, shares_weights
@@ -75,6 +76,7 @@ def build(
             return compile_([guess], confirm)
     for graph, own in zip(graphs, samples):
         run_stages(graph, plan, own, toolchain)
+        refuse_lost_constants(graph, plan, own)
     binary = compile_(graphs)
     if path and plan.emulator_binary and shares_weights(graphs, plan.soc):
         compile_graphs(graphs, plan.soc, plan.choices.level, toolchain, emulator_binary_path(path), share_weights=False)
@@ -107,13 +109,14 @@ def _guess(graph: Graph, plan: Plan, samples: Samples, toolchain: Toolchain | No
     guess, _ = graph.copy()
     assume_fp16_safe(guess, plan, samples)
     guess.stages_done += 1
-    assumed_rewrites, earlier_notes = guess.rewrites.copy(), len(graph.notes)
+    assumed_rewrites, earlier_notes = guess.rewrites.copy(), len(guess.notes)
     run_stages(guess, plan, samples, toolchain)
 
     def confirm() -> None:
         run_stages(graph, plan, samples, toolchain, until=make_fp16_safe)
         if graph.rewrites != assumed_rewrites:
             raise _WrongGuess
+        refuse_lost_constants(guess, plan, samples)
         guess.notes += graph.notes[earlier_notes:]
 
     return guess, confirm

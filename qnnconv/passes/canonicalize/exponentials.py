@@ -1,10 +1,20 @@
-"""Stable forms of decomposed Softmax, log-sum-exp and Softplus, whose Exp overflows fp16 for inputs above 11."""
+"""Stable forms of formulas over exponentials, which leave fp16's normal range for inputs above 11 or below -9.7."""
 
-from qnnconv.graph import Tensor
+import math
+
+from qnnconv.graph import Tensor, Trait
 from qnnconv.graph import functions as fn
 from qnnconv.graph.rewrite import Rules
+from qnnconv.graph.types import FP16_MAX
+
+_MAX_DEPTH = 8  # ops between an exponential and its logarithm
+_COMBINING = (
+    "Mul", "Div", "Sqrt", "Add", "CumSum", "Clip", "ReduceSum", "ReduceMean", "Max", "Min", "ReduceMax", "ReduceMin",
+    "Concat", "Gather", "GatherElements",
+)  # fmt: skip
 
 rules = Rules()
+logarithms = Rules()  # run after `rules`, which have shorter forms for the plainest cases
 
 
 def _unshifted(x: Tensor, axes: tuple[int, ...]) -> Tensor | None:
@@ -50,3 +60,63 @@ def recognise_softplus(y: Tensor) -> Tensor | None:
         case Tensor("Log", [Tensor("Add", [Tensor("Exp", [x]), one])]) if one.scalar == 1 and x.shape == y.shape:
             return x.apply("Softplus")
     return None
+
+
+@logarithms("Log")
+def stay_in_the_log_domain(y: Tensor) -> Tensor | None:
+    """Log(Softmax(x)) -> LogSoftmax(x), and likewise for what is built from Sigmoid, Softmax and Exp by moving,
+    clipping, adding and multiplying. The probabilities themselves, which fp16 cannot hold, are never computed."""
+    return None if y.inputs[0].is_constant else _logarithm(y.inputs[0], _MAX_DEPTH)
+
+
+def _logarithm(y: Tensor, depth: int) -> Tensor | None:
+    match y if depth else None:
+        case None:
+            return None
+        case Tensor("Constant"):
+            return y.apply("Log") if y.size <= max(y.shape, default=1) and (y.value > 0).all() else None
+        case Tensor("Exp", [x]):
+            return x
+        case Tensor("Softmax", [x]) if y.params.get("beta", 1) == 1:
+            return x.apply("LogSoftmax")
+        case Tensor("Sigmoid" | "FineSigmoid", [x]):
+            return -(-x).apply("Softplus")
+        case Tensor("Sub", [one, Tensor("Sigmoid" | "FineSigmoid", [x])]) if one.scalar == 1 and x.shape == y.shape:
+            return -x.apply("Softplus")
+        case Tensor("ReduceSum" | "ReduceMean", [Tensor("Exp", [x])]) if _unshifted(x, y.params["axes"]) is not None:
+            return None  # it is stable as it is
+    count = 1 if y.is_a("Gather", "GatherElements") else len(y.inputs)
+    if not y.is_a(Trait.RESHUFFLE, *_COMBINING):
+        return None
+    logs = [log for x in y.inputs[:count] if (log := _logarithm(x, depth - 1)) is not None]
+    return _combined(y, logs) if len(logs) == count else None
+
+
+def _combined(y: Tensor, logs: list[Tensor]) -> Tensor | None:
+    """The logarithm of an op's result, from those of its operands."""
+    first = logs[0]
+    match y.op:
+        case "Mul":
+            return first + logs[1]
+        case "Div":
+            return first - logs[1]
+        case "Sqrt":
+            return first * 0.5
+        case "Add":
+            return _add_logs(*logs)
+        case "CumSum":
+            return fn.scan(first, y.params["axis"], _add_logs)
+        case "Clip":
+            low, high = y.params["min_value"], y.params["max_value"]
+            floor = math.log(low) if low > 0 else -math.inf
+            return fn.clip(first, floor, math.log(high)) if high > 0 else None
+        case "ReduceSum" | "ReduceMean":
+            peak = fn.reduce("ReduceMax", first, y.params["axes"])
+            return y.with_inputs((first - peak).apply("Exp")).apply("Log") + peak
+    return y.with_inputs(*logs, *y.inputs[len(logs) :])
+
+
+def _add_logs(a: Tensor, b: Tensor) -> Tensor:
+    """Log(Exp(a) + Exp(b)). The floor keeps two logarithms of zero from giving NaN."""
+    larger = a.apply("Max", b)
+    return larger + (a.apply("Min", b) - larger.apply("Max", -FP16_MAX)).apply("Softplus")

@@ -12,6 +12,8 @@ from qnnconv.graph.types import FP16_MAX, FP16_SMALLEST_NORMAL
 from qnnconv.passes.canonicalize.squares import floor_of, unspread
 
 MAX_DIVISOR = 2.0**14  # the HTP multiplies by the reciprocal, which it makes 0 below the normal range
+MIN_DIVISOR = 2.0**-16  # the reciprocal of a smaller one stays at 65536
+_STEP_DOWN, _STEP_UP = 1 / 8, 1024  # what an unforeseeable divisor is multiplied by, near either limit
 MAX_ADDEND = 49152.0  # three quarters of fp16's range, which leaves room for what it is added to
 _LONG_SUM = 16  # values; a shorter sum is left as it is
 _LOST_EPSILON = 2.0**-20  # fp16 keeps at most 4 bits of a smaller number
@@ -75,11 +77,23 @@ def bring_divisor_within_range(y: Tensor) -> Tensor | None:
     """x / d -> (x * s) / (d * s), where a power of two s, chosen at run time, brings d within the HTP's range.
     Only for the divisors whose size no sample can foretell: inputs, and sums that grow with their length."""
     x, divisor = y.inputs[0], unspread(y.inputs[1])
-    if not y.is_float or _unguarded(divisor, "Slice", "Abs", "Cast").op not in ("CastIn", "ReduceSum"):
+    if not y.is_float or not _is_unforeseeable(divisor):
         return None
     size = divisor.apply("Abs")
-    step = fn.where(size > MAX_DIVISOR / 2, 1 / 8, fn.where(size < FP16_SMALLEST_NORMAL, 1024, fn.full(divisor, (), 1)))
+    raised = fn.where(size < FP16_SMALLEST_NORMAL, _STEP_UP, fn.full(divisor, (), 1))
+    step = fn.where(size > MAX_DIVISOR / 2, _STEP_DOWN, raised)
     return fn.broadcast_to(x * step / (divisor * step), y.shape)
+
+
+def divisor_limits(divisor: Tensor) -> tuple[float, float]:
+    """The magnitudes between which the binary divides correctly by this tensor."""
+    if _is_unforeseeable(unspread(divisor)):
+        return MIN_DIVISOR / _STEP_UP, MAX_DIVISOR / _STEP_DOWN
+    return MIN_DIVISOR, MAX_DIVISOR
+
+
+def _is_unforeseeable(divisor: Tensor) -> bool:
+    return _unguarded(divisor, "Slice", "Abs", "Cast").op in ("CastIn", "ReduceSum")
 
 
 @divisions("Add", "Sub")

@@ -1,7 +1,11 @@
 """The second stage: keeping values right in fp16, which is the only float that the HTP has."""
 
 from qnnconv.graph import Graph
+from qnnconv.graph.rewrite import rewrite
+from qnnconv.passes.fp16 import tails
 from qnnconv.passes.fp16.fusion import unfuse_all, unfuse_where_cheap
+from qnnconv.passes.fp16.overflow import prevent_overflow
+from qnnconv.passes.fp16.widening import keep_within_range, widen_large_integers
 from qnnconv.passes.plan import Care, Plan
 from qnnconv.samples.samples import Samples
 
@@ -9,16 +13,19 @@ from qnnconv.samples.samples import Samples
 def make_fp16_safe(graph: Graph, plan: Plan, samples: Samples) -> None:
     """Rescale what would overflow, and unfuse activations that would be too coarse. Or refuse."""
     from qnnconv.passes.fp16.activation_error import refine_activations
-    from qnnconv.passes.fp16.overflow import prevent_overflow
 
     assume_fp16_safe(graph, plan, samples)
-    exact_outputs = prevent_overflow(graph, samples)
+    exact_outputs = (keep_within_range if plan.stays_float(graph) else prevent_overflow)(graph, samples)
     if plan.stays_float(graph) and plan.care is Care.BY_SIMULATION:
         refine_activations(graph, plan, samples, exact_outputs)
 
 
 def assume_fp16_safe(graph: Graph, plan: Plan, samples: Samples) -> None:
     """The part of the stage that runs no samples. For most models the rest changes nothing."""
+    if plan.stays_float(graph):
+        rewrite(graph, tails.rules, once=True)
+        widen_large_integers(graph, samples)
+        tails.keep_sigmoid_tails(graph)
     if plan.care is not Care.BY_SIMULATION:
         unfuse_all(graph, write_out=plan.care is Care.WRITTEN_OUT)
     elif plan.stays_float(graph):

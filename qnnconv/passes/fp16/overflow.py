@@ -10,11 +10,12 @@ import numpy as np
 from qnnconv.errors import Obstacle, QnnconvError, UnsupportedModel
 from qnnconv.graph import Array, Graph, Tensor, Trait
 from qnnconv.graph.cost import macs
-from qnnconv.graph.interpret import output_values
+from qnnconv.graph.interpret import evaluate, output_values, trace
 from qnnconv.graph.ranges import WEIGHT_BLOCK, Bounds
 from qnnconv.graph.rewrite import obstacle_at
-from qnnconv.graph.types import BOOL, FP16_MAX
-from qnnconv.passes.canonicalize.extremes import MAX_DIVISOR
+from qnnconv.graph.simulation import to_fp16
+from qnnconv.graph.types import BOOL, FP16_MAX, FP16_SMALLEST_NORMAL
+from qnnconv.passes.canonicalize.extremes import MAX_DIVISOR, divisor_limits
 from qnnconv.passes.canonicalize.masks import tests_for_infinity
 from qnnconv.passes.fp16.rescaling import MAX_SCALED, UNDERFLOW_LIMIT, exponent_for, rescale
 from qnnconv.samples.made_up import STYLES, made_up_inputs
@@ -25,6 +26,10 @@ CLOSE_CALL = 2.0**15  # half of fp16's range; other inputs than those tried may 
 STANDS_FOR_INFINITY = 2.0**27  # a constant such as -1e9, which is only there to lose every comparison
 UNHARMED_DB = 40.0  # an error of 1%
 _MODEST_EXPONENT = 10  # a value of 1/16 that is divided by 2**10 is still a normal fp16 number
+_FAINT_SHARE = 1e-3  # of a tensor's values; of normal ones with a spread of 0.05, as many are subnormal
+_FAINT_SAMPLE = 2**13  # values that are looked at to find that share
+_LEAST_BOUND = 2.0**-6  # bounds overshoot about a thousandfold, so a tensor with a lower one may underflow
+CPU_CURE = "keep this part on the CPU, with -o FILE.onnx and --cpu-nodes"
 _FINEST_STEP = 2.0**-24  # of fp16
 _MACS_PER_WEIGHT = 100  # with fewer, running the model costs little more than reading its weights
 # For these ops upper bounds can stand in for a run. Others, such as Div and Exp, also fail on values that are in range.
@@ -43,27 +48,34 @@ class Scaling(NamedTuple):
     wide_outputs: bool = False  # outputs beyond fp16 are given as whole numbers
 
 
-class _Run(NamedTuple):
+class Run(NamedTuple):
     feeds: Mapping[str, Array]
     peaks: dict[Tensor, float]  # of what stands for infinity, only the other elements count
     beyond: dict[Tensor, float]  # the tensors that fp16 cannot hold, first to last, with their largest magnitudes
+    faint: set[Tensor]  # those in which more than a few values are too small to have all their digits
     outputs: list[Array]
 
 
-def prevent_overflow(graph: Graph, samples: Samples) -> list[Array]:
-    """Rescale the tensors that leave fp16's range. Returns the exact outputs, if the graph had to be run.
-
-    Raises UnsupportedModel if values leave fp16 in a way that shows in the outputs and that no rescaling prevents.
-    """
+def example_run(graph: Graph, samples: Samples, may_skip: bool = True) -> Run | None:
+    """None if bounds prove that there is no need for a run, or if no inputs could be made up."""
     feeds = samples.example(graph)
-    if _is_worth_bounding(graph) and stays_within_fp16(graph, feeds):
-        return []
+    if may_skip and _is_worth_bounding(graph) and stays_within_fp16(graph, feeds):
+        return None
     try:
-        run = _measure(graph, feeds)
+        return measure(graph, feeds)
     except IndexError as error:
         if samples.has_inputs:
             raise QnnconvError(f"the model cannot run on the inputs given: {error}") from None
         graph.notes.append("no inputs could be made up to check for fp16 overflow. Give real ones with --inputs")
+        return None
+
+
+def prevent_overflow(graph: Graph, samples: Samples, run: Run | None = None) -> list[Array]:
+    """Rescale the tensors that leave fp16's range. Returns the exact outputs, if the graph had to be run.
+
+    Raises UnsupportedModel if values leave fp16 in a way that shows in the outputs and that no rescaling prevents.
+    """
+    if (run := run or example_run(graph, samples)) is None:
         return []
     scaling = _find_scaling(graph, run, samples)
     if scaling.exponents or scaling.wide_outputs:
@@ -81,14 +93,19 @@ def _is_worth_bounding(graph: Graph) -> bool:
 
 
 def stays_within_fp16(graph: Graph, feeds: Mapping[str, Array]) -> bool:
-    """Whether range analysis proves that nothing overflows, for any inputs that are no larger than these.
+    """Whether range analysis proves that nothing overflows for inputs no larger than these, and hints at no underflow.
 
     Bounds grow fast from layer to layer, so it succeeds where norms keep resetting them, and otherwise gives up early.
     """
     peaks = {x: peak(feeds[str(x.name)]) for x in graph.inputs}
     bounds = Bounds(given={x: (-size, size) for x, size in peaks.items()}, by_channel=True)
     floats = [y for y in graph.order() if y.is_float and not (y.inputs and is_quantized(y))]
-    return all(map(_is_bounded, floats)) and all(bounds.magnitude(y) <= FP16_MAX for y in floats)
+    return all(map(_is_bounded, floats)) and all(_is_ordinary(y, bounds.magnitude(y)) for y in floats)
+
+
+def _is_ordinary(y: Tensor, bound: float) -> bool:
+    least = _LEAST_BOUND if y.inputs else 0 if _is_epsilon(y) else UNDERFLOW_LIMIT
+    return bound == 0 or least <= bound <= FP16_MAX
 
 
 def _is_bounded(y: Tensor) -> bool:
@@ -108,19 +125,19 @@ def is_quantized(x: Tensor) -> bool:
     return x.op == "FakeQuantize" or x.encoding is not None or only_quantized
 
 
-def _find_scaling(graph: Graph, run: _Run, samples: Samples) -> Scaling:
-    if (scaling := _scaling_for(graph, run)) is not None:
+def _find_scaling(graph: Graph, run: Run, samples: Samples) -> Scaling:
+    if (scaling := scaling_for(graph, run)) is not None:
         if any(np.isinf(value).any() for value in run.outputs if value.dtype.kind == "f"):
             graph.notes.append("the HTP has no infinity, so outputs hold a number of magnitude 65504 or more for it")
         return scaling
     # Made-up inputs may be far from the real ones, so a model is only refused if it fails on those of every size.
     other_styles = () if samples.has_inputs else STYLES[1:]
     for style in other_styles:
-        others = made_up_inputs(graph, style)
+        others = made_up_inputs(graph, style, 0, samples.spans(graph))
         if all(np.array_equal(run.feeds[name], others[name]) for name in others):
             break
         with contextlib.suppress(IndexError):
-            if (scaling := _scaling_for(graph, _measure(graph, others))) is not None:
+            if (scaling := scaling_for(graph, measure(graph, others))) is not None:
                 doubt = _obstacle(graph, run)._replace(cure="Check real inputs with --inputs")
                 graph.notes.append(f"on some made-up inputs, {doubt}")
                 return scaling
@@ -130,7 +147,7 @@ def _find_scaling(graph: Graph, run: _Run, samples: Samples) -> Scaling:
     raise UnsupportedModel([_obstacle(graph, run)])
 
 
-def _scaling_for(graph: Graph, run: _Run) -> Scaling | None:
+def scaling_for(graph: Graph, run: Run) -> Scaling | None:
     """What makes this run come out right, which may be nothing. None if there is no such thing."""
     nothing = Scaling(run.peaks, {})
     close = any(
@@ -148,15 +165,19 @@ def _scaling_for(graph: Graph, run: _Run) -> Scaling | None:
     for at, scaling in enumerate(choices):
         if scaling not in choices[:at] and _works(graph, run, scaling):
             return scaling
-    return None if run.beyond else nothing
+    return None if run.beyond or _large_divisions(run) else nothing
 
 
-def _exponents(run: _Run, raising: bool) -> dict[Tensor, int]:
+def _large_divisions(run: Run) -> list[Tensor]:
+    return [y for y in run.peaks if y.op == "Div" and run.peaks.get(y.inputs[1], 0) > divisor_limits(y.inputs[1])[1]]
+
+
+def _exponents(run: Run, raising: bool) -> dict[Tensor, int]:
     return {x: e for x, size in run.peaks.items() if (e := exponent_for(size)) > 0 or (e < 0 and raising)}
 
 
-def _measure(graph: Graph, feeds: Mapping[str, Array]) -> _Run:
-    run, infinite = _Run(feeds, {}, {}, []), set[Tensor]()
+def measure(graph: Graph, feeds: Mapping[str, Array]) -> Run:
+    run, infinite = Run(feeds, {}, {}, set(), []), set[Tensor]()
 
     def watch(x: Tensor, value: Array) -> Array:
         if x in run.peaks or not is_fp16(x):
@@ -165,6 +186,8 @@ def _measure(graph: Graph, feeds: Mapping[str, Array]) -> _Run:
         size = run.peaks[x] = run.peaks[x.inputs[0]] if copied else peak(value)
         if size > FP16_MAX or (0 < size < UNDERFLOW_LIMIT and not _is_epsilon(x)):
             run.beyond[x] = size
+        if x.inputs and _is_faint(value):
+            run.faint.add(x)
         if size == math.inf or (size >= STANDS_FOR_INFINITY and (not x.inputs or infinite.intersection(x.inputs))):
             infinite.add(x)
             run.peaks[x] = peak(value[np.abs(value) < STANDS_FOR_INFINITY])
@@ -173,7 +196,30 @@ def _measure(graph: Graph, feeds: Mapping[str, Array]) -> _Run:
     return run._replace(outputs=output_values(graph, feeds, watch))
 
 
-def _works(graph: Graph, run: _Run, scaling: Scaling) -> bool:
+def _is_faint(value: Array) -> bool:
+    sizes = np.abs(value.flat[:: value.size // _FAINT_SAMPLE | 1])
+    return bool(np.count_nonzero((sizes > 0) & (sizes < FP16_SMALLEST_NORMAL)) > _FAINT_SHARE * np.count_nonzero(sizes))
+
+
+def compute_within_range(y: Tensor, inputs: list[Array]) -> Array:
+    """An op's result if fp16 had all the digits of float32, except below its normal range."""
+    operands = [_within_range(value) if is_fp16(x) else value for x, value in zip(y.inputs, inputs)]
+    return _compute(y, operands or inputs)
+
+
+def _within_range(value: Array) -> Array:
+    return np.where(np.abs(value) < FP16_SMALLEST_NORMAL, to_fp16(value), value.clip(-FP16_MAX, FP16_MAX))
+
+
+def _compute(y: Tensor, inputs: list[Array]) -> Array:
+    """The HTP multiplies by a divisor's reciprocal, which stops growing at one limit and is 0 beyond the other."""
+    if y.op != "Div" or not is_fp16(y) or y.inputs[1].is_constant:
+        return evaluate(y, inputs)
+    (least, most), sizes = divisor_limits(y.inputs[1]), np.abs(inputs[1])
+    return evaluate(y, [inputs[0], np.copysign(np.where(sizes > most, np.inf, sizes.clip(least)), inputs[1])])
+
+
+def _works(graph: Graph, run: Run, scaling: Scaling) -> bool:
     """Runs a rescaled copy with fp16's range, and with its rounding only at the ends of it, where that does harm."""
     trial, clones = graph.copy()
     peaks = {clones[x]: size for x, size in scaling.peaks.items()}
@@ -187,10 +233,10 @@ def _works(graph: Graph, run: _Run, scaling: Scaling) -> bool:
         return np.rint(value / _FINEST_STEP) * _FINEST_STEP if size < UNDERFLOW_LIMIT * 4 else value
 
     try:
-        found = output_values(trial, run.feeds, watch)
+        found = {y: value for y, value in trace(trial, run.feeds, None, watch, _compute) if y.op == "CastOut"}
     except IndexError:
         return False
-    return all(map(_agrees, run.outputs, found))
+    return all(map(_agrees, run.outputs, (found[y] for y in trial.outputs)))
 
 
 def _can_be_whole(output: Array) -> bool:
@@ -239,7 +285,13 @@ def _is_epsilon(x: Tensor) -> bool:
     return x.is_constant and not factor
 
 
-def _obstacle(graph: Graph, run: _Run) -> Obstacle:
+def _obstacle(graph: Graph, run: Run) -> Obstacle:
+    if not run.beyond:
+        y = _large_divisions(run)[0]
+        reason = (
+            f"its divisor reaches {run.peaks[y.inputs[1]]:.3g}, too large in fp16, and rescaling does not cure that"
+        )
+        return obstacle_at(y, reason, f"Change the model, or {CPU_CURE}")
     large = [x for x, size in run.beyond.items() if size > FP16_MAX]
     computed = [x for x in large if run.peaks[x] > FP16_MAX]  # rather than those that only hold a mask
     x = (computed or large or list(run.beyond))[0]
@@ -251,6 +303,6 @@ def _obstacle(graph: Graph, run: _Run) -> Obstacle:
         fault = f"is at most {run.beyond[x]:.3g}, too small for fp16"
     may_be_mask = x.is_constant and large
     change = "If it marks masked places, use -inf or -1e4 in the model" if may_be_mask else "Change the model"
-    cure = f"{change}, or keep this part on the CPU with --cpu-nodes"
+    cure = f"{change}, or {CPU_CURE}"
     blamed = x if x.inputs else next(iter(x.readers))
     return obstacle_at(blamed, f"{subject} {fault}, and rescaling does not cure that", cure)

@@ -6,9 +6,11 @@ from qnnconv.graph import Tensor, Trait
 from qnnconv.graph import functions as fn
 from qnnconv.graph.rewrite import Rules, either_order
 from qnnconv.graph.scaling import push_factor
+from qnnconv.graph.types import FP16_MAX, FP16_SMALLEST_NORMAL
 
 # Beyond this a folded factor could push weights out of fp16's normal range, or an offset could swamp its partner.
 MAX_FOLDED = 2.0**10
+MIN_PEAK = 4 * FP16_SMALLEST_NORMAL  # of weights that a factor shrinks; most of them are then still normal numbers
 MAX_WEIGHTS_DEPTH = 10  # ops between a scalar and the weights that take it
 
 rules = Rules()
@@ -35,8 +37,8 @@ def fold_into_producer(y: Tensor) -> Tensor | None:
     x, w, bias = layer.inputs
     vector = constant.reshape((constant.size,))
     if y.op == "Add":
-        return layer.with_inputs(x, w, bias + vector)
-    return layer.with_inputs(x, w * vector, bias * vector) if _is_moderate(vector) else None
+        return layer.with_inputs(x, w, bias + vector) if _fits(bias + vector) else None
+    return _scaled_layer(layer, vector) if _is_moderate(vector) else None
 
 
 @rules("Mul")
@@ -64,11 +66,13 @@ def fold_into_consumer(conv: Tensor) -> Tensor | None:
         return None
     weighted = w * by_filter(constant, conv)
     if step.op == "Mul":
-        return conv.with_inputs(x, weighted, bias)
+        return conv.with_inputs(x, weighted, bias) if _can_scale(w, by_filter(constant, conv)) else None
+    shifted = bias + fn.reduce("ReduceSum", weighted, range(w.rank - 1), keep=False)
+    if not _fits(shifted):
+        return None
     if np.any(pads := conv.params["pad_amount"]):  # padding with minus the offset still adds nothing, and is free
         x = fn.pad(x, ((0, 0), *pads, (0, 0)), -constant.value.item())
-    shift = fn.reduce("ReduceSum", weighted, range(w.rank - 1), keep=False)
-    return conv.with_inputs(x, w, bias + shift, pad_amount=((0, 0),) * len(pads))
+    return conv.with_inputs(x, w, shifted, pad_amount=((0, 0),) * len(pads))
 
 
 @rules("Pad")
@@ -116,6 +120,25 @@ def _is_moderate(constant: Tensor, op: str = "Mul") -> bool:
     return bool(largest <= MAX_FOLDED and (op == "Add" or largest >= 1 / MAX_FOLDED))
 
 
+def _fits(constant: Tensor) -> bool:
+    return bool(np.abs(constant.value).max() <= FP16_MAX)
+
+
+def _can_scale(w: Tensor, factor: Tensor) -> bool:
+    """Whether fp16 holds the weights times the factor as well as it holds the weights."""
+    if w.encoding is not None:  # the factor goes into the scale of their codes
+        return True
+    weights, factors = w.value, np.abs(factor.value)
+    shared = tuple(axis for axis in range(w.rank) if ((1,) * w.rank + factor.shape)[axis - w.rank] == 1)
+    peaks = np.maximum(weights.max(shared, keepdims=True), -weights.min(shared, keepdims=True))
+    return bool(min(peaks.max(), MIN_PEAK) / 2 <= (peaks * factors).max() <= FP16_MAX)
+
+
+def _scaled_layer(layer: Tensor, factor: Tensor) -> Tensor | None:
+    x, w, bias = layer.inputs
+    return layer.with_inputs(x, w * factor, bias * factor) if _can_scale(w, factor) and _fits(bias * factor) else None
+
+
 def has_weights(layer: Tensor) -> bool:
     """Whether it is a convolution or a norm, with constant weights and a constant bias for its last axis."""
     is_layer = layer.is_a(Trait.PRODUCT, Trait.NORM) and layer.op != "MatMul"
@@ -147,10 +170,11 @@ def by_filter(per_input: Tensor, conv: Tensor) -> Tensor:
 def _scaled_for_free(x: Tensor, factor: float, reach: int) -> Tensor | None:
     """`x * factor` with no op added, by scaling weights further up."""
     if x.is_constant:
-        return x * factor if not x.scalar or _is_moderate(x * factor) else None
+        fits = _is_moderate(x * factor) if x.scalar else _can_scale(x, x.graph.constant(factor, x.dtype))
+        return x * factor if fits else None
     if not x.has_one_reader or not reach:
         return None
     if has_weights(x):
-        return x.with_inputs(x.inputs[0], x.inputs[1] * factor, x.inputs[2] * factor)
+        return _scaled_layer(x, x.graph.constant(factor, x.dtype))
     further = reach if x.op == "FakeQuantize" else reach - 1  # so that a QDQ model folds as a float model does
     return push_factor(x, factor, lambda each: _scaled_for_free(each, factor, further))

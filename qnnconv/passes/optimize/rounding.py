@@ -4,7 +4,7 @@ import numpy as np
 
 from qnnconv.graph import Array, Tensor
 from qnnconv.graph.rewrite import Rules
-from qnnconv.graph.types import FP16_SMALLEST_NORMAL
+from qnnconv.graph.types import FP16_MAX, FP16_SMALLEST_NORMAL
 from qnnconv.passes.optimize.affine import has_weights
 
 MAX_WEIGHTS = 2**18  # in wider layers a bias is a small part of each sum
@@ -48,6 +48,7 @@ def scale_filters_to_rounded_bias(conv: Tensor) -> Tensor | None:
         with np.errstate(all="ignore"):
             factors = exact.astype(np.float16) / exact
         is_large = abs(exact) > np.maximum(DOMINANT * norms, FP16_SMALLEST_NORMAL)
-        return filters * np.where(is_large & (factors < 2), factors, 1)  # a bias that overflows gives infinity
+        fits = (factors < 2) & (norms < FP16_MAX / 2)  # a bias that overflows gives an infinite factor
+        return filters * np.where(is_large & fits, factors, 1)
 
     return conv.with_inputs(x, conv.graph.lazy_constant(w.shape, w.dtype, scaled), bias)

@@ -68,7 +68,6 @@ def test_overflow_is_cured_wherever_the_maths_allows(name, tmp_path):
     assert_right(model_of(CURABLE[name]), X, tmp_path, inputs=X)
 
 
-@pytest.mark.xfail(strict=True, reason="underflow is not looked for once the upper bounds fit, so the output is zeros")
 def test_underflow_is_cured_where_nothing_overflows(tmp_path):
     assert_right(model_of(TOO_SMALL), X, tmp_path, inputs=X)
 

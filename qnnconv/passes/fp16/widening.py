@@ -1,0 +1,139 @@
+"""Finding the formulas that no fixed factor keeps within fp16, such as a power spectrum, and scaling them at run time.
+
+Such a formula ends in an op that brings its values back to an ordinary size, mostly a Log, a root or a division.
+"""
+
+import contextlib
+import math
+from collections.abc import Collection, Iterable, Sequence
+
+from qnnconv.graph import Array, Graph, Tensor, Trait
+from qnnconv.graph.interpret import trace
+from qnnconv.graph.ranges import Bounds
+from qnnconv.passes.canonicalize.extremes import divisor_limits
+from qnnconv.passes.fp16.overflow import (
+    CLOSE_CALL,
+    Run,
+    compute_within_range,
+    example_run,
+    measure,
+    prevent_overflow,
+    scaling_for,
+)
+from qnnconv.passes.fp16.wide_range import Wide, can_widen, widened
+from qnnconv.samples.samples import Samples
+from qnnconv.samples.snr import output_snr_db
+from qnnconv.samples.uses import is_learned
+
+UNHARMED_DB = 50.0  # what the ends of fp16's range may cost one op; its rounding alone leaves 66 dB
+SMALL_FACTOR = 2.0**-5  # such as 1/60, from seconds to minutes
+_LOGARITHMS = ("Log", "Log1p")
+_MAGNIFYING = ("Log", "Sqrt", "Rsqrt", "Pow", "Div")  # of a faint value they make one that counts
+
+
+def keep_within_range(graph: Graph, samples: Samples) -> list[Array]:
+    """As `prevent_overflow`, but for inputs of every plausible size, and scaling at run time where it has to."""
+    others = samples.plausible(graph)[1:]
+    if (run := example_run(graph, samples, may_skip=not others)) is None:
+        return []
+    runs = [run, *(measure(graph, feeds) for feeds in others)]
+    # A fixed factor is cheaper. It serves one size of input, and values that do not span as much as a logarithm's.
+    needed = _harmed(graph, run, _ends(run, overflows=_LOGARITHMS))
+    needed += [y for other in runs[1:] for y in _harmed(graph, other, _ends(other))]
+    if needed:
+        widen(graph, _formulas(needed, runs))
+        run = measure(graph, run.feeds)
+    if run.beyond and scaling_for(graph, run) is None and (harmed := _harmed(graph, run, _ends(run))):
+        formulas = _formulas(harmed, [run])
+        trial, clones = graph.copy()
+        widen(trial, {clones[y] for y in formulas})
+        with contextlib.suppress(IndexError):
+            if scaling_for(trial, measure(trial, run.feeds)) is not None:
+                widen(graph, formulas)
+                run = measure(graph, run.feeds)
+    return prevent_overflow(graph, samples, run)
+
+
+def widen_large_integers(graph: Graph, samples: Samples) -> None:
+    """Whole numbers of unknown size that the model shrinks, such as seconds divided by 3600, may well pass 65504."""
+    casts = {y: ends for y in graph.order() if y.op == "Cast" and can_widen(y) and (ends := _shrinking(y))}
+    if casts:
+        ranges = samples.ranges(graph)
+        bounds = Bounds(given={x: ranges[x.name] for x in graph.inputs if x.name in ranges})
+        if found := [y for cast, ends in casts.items() if bounds.magnitude(cast) == math.inf for y in (cast, *ends)]:
+            widen(graph, found)
+
+
+def _shrinking(x: Tensor, depth: int = 4) -> list[Tensor]:
+    """The ops from `x` to each Log and each small factor that it soon meets."""
+    found = []
+    for y in (y for y in x.readers if all(each is x or each.is_constant for each in y.inputs)):
+        if y.op in _LOGARITHMS or (y.op == "Mul" and 0 < abs(y.inputs[1].scalar or 0) <= SMALL_FACTOR):
+            found.append(y)
+        elif depth and y.is_a(Trait.VIEW, "Add", "Abs", "Relu", "Max") and (rest := _shrinking(y, depth - 1)):
+            found += [y, *rest]
+    return found
+
+
+def widen(graph: Graph, formulas: Collection[Tensor]) -> None:
+    """Compute these ops on mantissas and exponents. Every tensor keeps its values for the ops outside."""
+    wide: dict[Tensor, Wide] = {}
+    for y in graph.order():
+        if y in formulas or (y.is_a(Trait.COMPARISON) and any(x in wide for x in y.inputs)):
+            with graph.at(y.origin):
+                readers, made = list(y.readers), widened(y, lambda x: wide.get(x) or Wide.of(x))
+                plain = made.narrow() if isinstance(made, Wide) else made
+                if plain is not y:
+                    graph.replace(y, plain, readers)
+                if isinstance(made, Wide):
+                    wide[plain] = made
+    graph.prune()
+    graph.rewrites["scale_at_run_time"] += len(formulas)
+    graph.notes.append(f"{len(formulas)} ops scale their values at run time, which is slower, to stay within fp16")
+
+
+def _is_large(x: Tensor, run: Run) -> bool:
+    size = run.peaks.get(x, 0)
+    return size > CLOSE_CALL or any(
+        y.op == "Div" and size > divisor_limits(x)[1] for y in x.readers if y.inputs[-1] is x
+    )
+
+
+def _ends(run: Run, overflows: Sequence[str] = ()) -> list[Tensor]:
+    """The ops that magnify faint values, and those that make large ones small. `overflows` limits the latter."""
+    large = [x for x in run.peaks if _is_large(x, run)]
+    ends = [
+        y for x in large for y in x.readers if (y.op in overflows if overflows else run.peaks.get(y, 0) <= CLOSE_CALL)
+    ]
+    for x in (x for x in run.peaks if x in run.faint):
+        ends += [y for y in x.readers if y.op in _MAGNIFYING and x is y.inputs[y.op == "Div"]]
+    return [y for y in dict.fromkeys(ends) if can_widen(y)]
+
+
+def _harmed(graph: Graph, run: Run, ends: list[Tensor]) -> list[Tensor]:
+    """Those of the ends that come out wrong within fp16's range, even if all earlier ones are right."""
+    exact = {y: value for y, value in trace(graph, run.feeds, ends) if y in ends}
+    harmed = []
+
+    def compute(y: Tensor, inputs: list[Array]) -> Array:
+        value = compute_within_range(y, inputs)
+        if y in exact and output_snr_db(exact[y], value) < UNHARMED_DB:
+            harmed.append(y)
+        return exact.pop(y, value)
+
+    with contextlib.suppress(IndexError):
+        for _ in trace(graph, run.feeds, ends, compute=compute):
+            pass
+    return harmed
+
+
+def _formulas(ends: Iterable[Tensor], runs: Sequence[Run]) -> set[Tensor]:
+    """The ends, and the ops before them as far back as their values are too large or too faint in some run."""
+    found, stack = set[Tensor](), list(ends)
+    while stack:
+        if (y := stack.pop()) not in found:
+            found.add(y)
+            for x in filter(can_widen, y.inputs):
+                if any(_is_large(x, run) or (x in run.faint and not is_learned(x)) for run in runs):
+                    stack.append(x)
+    return found
