@@ -22,6 +22,7 @@ _SKETCH = 4096  # values that are kept of each tensor
 class Site(NamedTuple):
     op: Tensor  # with it the SDK's result goes wrong, though the fault may lie in how it is fused with earlier ones
     window: list[Tensor]  # the fewest ops that were found to show it on their own, nearest first
+    beginning: list[Tensor]  # the graph's ops up to there
     snr_db: float
 
 
@@ -50,8 +51,10 @@ def find_miscompiled(failure: Verdict, toolchain: Toolchain, runs: bool = True) 
     for depth in _WINDOW_DEPTHS:
         window = list(with_context([op], depth))
         if len(window) < wrong and (db := fault_db(window)) is not None:
-            return Site(_blamed(op), window, db)
-    return Site(_blamed(op), list(with_context([op], len(ops)) | dict.fromkeys(reversed(ops[:wrong]))), found)
+            return Site(_blamed(op), window, ops[:wrong], db)
+    return Site(
+        _blamed(op), list(with_context([op], len(ops)) | dict.fromkeys(reversed(ops[:wrong]))), ops[:wrong], found
+    )
 
 
 def find_inaccurate(trial: Trial, output: int, bar_db: float) -> tuple[Tensor, float]:

@@ -1,7 +1,6 @@
 """Other plans to try when a binary fails its check, the likeliest and fastest first."""
 
 import contextlib
-import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
@@ -24,7 +23,7 @@ from qnnconv.sdk.chips import estimator_for
 from qnnconv.sdk.level import level_for
 from qnnconv.sdk.toolchain import Toolchain
 
-MIN_SECONDS, BUILDS = 120, 40  # a search may take this long, or as long as so many first builds
+MAX_TRIALS = 400  # plans in one search; a count and not a time, so that the outcome is the same on every machine
 SUSPECTS = 8  # ops, from where a fault shows backwards, whose other forms are tried
 ENOUGH_FORMS = 3  # that work, to choose the fastest from
 CLEAR_GAIN_DB = 6.0  # any change moves the rounding errors about, and may gain a few dB by luck
@@ -39,9 +38,9 @@ class Remedy(NamedTuple):
 
 
 class Remedies:
-    def __init__(self, toolchain: Toolchain, build_seconds: float, runs: bool) -> None:
+    def __init__(self, toolchain: Toolchain, runs: bool) -> None:
         self._toolchain, self._runs = toolchain.quiet(), runs
-        self._deadline = time.monotonic() + max(MIN_SECONDS, BUILDS * build_seconds)
+        self._trials = 0
         self._tried: list[Plan] = []
         self.site: Site | None = None  # of the last miscompilation
 
@@ -55,44 +54,53 @@ class Remedies:
                 [self._at_site(checker, plan, failure)] if failure.fault is Fault.INACCURATE and self._runs else []
             )
         for remedy in (remedy for source in sources for remedy in source):
-            if remedy.plan not in self._tried and self._has_time():
+            if remedy.plan not in self._tried and self._may_try():
                 self._tried.append(remedy.plan)
                 yield remedy
 
     def refusal(self, checker: Checker, failure: Verdict) -> UnsupportedModel:
         return refusal(checker, failure, self.site)
 
-    def _has_time(self) -> bool:
-        return time.monotonic() < self._deadline
+    def _may_try(self) -> bool:
+        self._trials += 1
+        return self._trials <= MAX_TRIALS
 
     def _at_site(self, checker: Checker, plan: Plan, failure: Verdict) -> Iterator[Remedy]:
         """Finds where the SDK goes wrong, and tries other forms on just the ops round that place."""
         self.site = site = find_miscompiled(failure, self._toolchain, self._runs)
         if site is None or site.op.origin is None:
             return
-        origins, (node, op) = {y.origin for y in site.window}, site.op.origin
-        before = _structure(_final(checker, plan))
+        node, op = site.op.origin
+        unchanged = _structure(_final(checker, plan))
+        surroundings = [{y.origin for y in ops} for ops in (site.window, site.beginning)]
 
-        def cycles_if_right(other: Plan) -> int | None:
+        def rank(other: Plan) -> tuple[bool, int] | None:
+            """None if the fault stays in the window. Else whether it stays in the wider surroundings, and the cycles."""
             with contextlib.suppress(QnnconvError):
                 final = _final(checker, other)
-                if other.choices == plan.choices and _structure(final) == before:
+                if other.choices == plan.choices and _structure(final) == unchanged:
                     return None
-                trial = checker.trial(final, other)
-                trial = trial.excerpt(Excerpt(final, {y for y in ops_of(final) if y.origin in origins}))
-                if trial.graph.outputs and trial.fault_db(self._toolchain, locating_bar(failure), self._runs) is None:
-                    return self._cycles(trial, checker)
+                whole = checker.trial(final, other)
+                window, beginning = (Excerpt(final, {y for y in ops_of(final) if y.origin in s}) for s in surroundings)
+                if window.graph.outputs and is_right(trial := whole.excerpt(window)):
+                    stays = surroundings[0] != surroundings[1] and not is_right(whole.excerpt(beginning))
+                    return stays, self._cycles(trial, checker)
             return None
 
+        def is_right(trial: Trial) -> bool:
+            return trial.fault_db(self._toolchain, locating_bar(failure), self._runs) is None
+
+        partial: list[tuple[tuple[bool, int], Remedy]] = []  # they may be one step of a cure
         for candidates in (_other_forms(plan, site), _other_settings(checker, plan, failure.trial.graph)):
-            working: list[tuple[int, int, Plan, str]] = []
+            working: list[tuple[tuple[bool, int], Remedy]] = []
             for other, change in candidates:
-                if other not in self._tried and self._has_time() and (cycles := cycles_if_right(other)) is not None:
-                    working.append((cycles, len(working), other, change))
-                    if len(working) == ENOUGH_FORMS:
-                        break
-            for _, _, other, change in sorted(working):
-                yield Remedy(other, f"the SDK miscompiled {node!r} ({op}), which is repaired by {change}", True)
+                if other not in self._tried and self._may_try() and (found := rank(other)):
+                    note = f"the SDK miscompiled {node!r} ({op}), which is repaired by {change}"
+                    (partial if found[0] else working).append((found, Remedy(other, note, True)))
+                if len(working) == ENOUGH_FORMS:
+                    break
+            yield from (remedy for _, remedy in sorted(working, key=lambda each: each[0]))
+        yield from (remedy for _, remedy in partial)
 
     def _cycles(self, trial: Trial, checker: Checker) -> int:
         plan = replace(trial.plan, soc=estimator_for(trial.plan.soc))
@@ -115,10 +123,12 @@ class Remedies:
 
         def works(rules: Sequence[str]) -> bool:
             other = _without(plan, rules)
+            if not self._may_try():
+                return False
             with contextlib.suppress(QnnconvError):
                 verdict = checker.judge(_final(checker, other), other, None, Extent.NOTHING)
                 is_clear = not rules or min(verdict.snr_db) >= min(failure.snr_db, default=0) + CLEAR_GAIN_DB
-                return is_clear and not verdict.fault and self._has_time()
+                return is_clear and not verdict.fault
             return False
 
         if works([]):

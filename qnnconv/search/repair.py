@@ -1,7 +1,6 @@
 """Building a binary that passes its check: a search over plans, which mostly ends at the first."""
 
 import contextlib
-import time
 from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -81,9 +80,8 @@ class Builder:
         checked_blocks: set[Hashable] | None = None,
     ) -> None:
         self.subjects, self.toolchain, self.path, self.verify = subjects, toolchain, path, verify
-        self._checked_blocks, self._started = checked_blocks, time.monotonic()
+        self._checked_blocks = checked_blocks
         self._checkers: dict[Subject, Checker] = {}
-        self.first_seconds = 0.0
         for graph, subject in zip(graphs, subjects):
             if verify is not False or subject.has_gate:
                 pipeline.run_stages(graph, plan, subject.samples, toolchain, until=canonicalize)
@@ -122,7 +120,6 @@ class Builder:
                 verdicts.append(verdict := self.judge(subject, final, plan, binary) if is_checked else None)
             if verdict and verdict.fault:
                 break
-        self.first_seconds = self.first_seconds or time.monotonic() - self._started
         return Attempt(plan, binary, verdicts)
 
     def judge(self, subject: Subject, final: Graph, plan: Plan, binary: Binary) -> Verdict | None:
@@ -191,7 +188,7 @@ def _repair(builder: Builder, attempt: Attempt) -> tuple[Attempt, list[str]]:
     from qnnconv.search.remedies import Remedies
 
     notes: list[str] = []
-    remedies = Remedies(builder.toolchain, builder.first_seconds, runs=builder.verify is not False)
+    remedies = Remedies(builder.toolchain, runs=builder.verify is not False)
     with builder.toolchain.step("Repairing"):
         for _ in range(MAX_REPAIRS):
             if (failure := attempt.failure) is None:
