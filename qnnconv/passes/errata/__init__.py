@@ -4,11 +4,11 @@ from qnnconv.graph import Graph
 from qnnconv.graph.ranges import Bounds
 from qnnconv.graph.rewrite import Rules, rewrite
 from qnnconv.passes import legalize
-from qnnconv.passes.errata import barriers, floats, integers, layers, movement, quantized
+from qnnconv.passes.errata import barriers, floats, integers, layers, movement, quantized, tiling
 from qnnconv.passes.plan import Plan
 from qnnconv.samples.samples import Samples
 
-_RULES = Rules(*(module.erratum for module in (floats, movement, barriers, layers, integers, quantized)))
+_RULES = Rules(*(module.erratum for module in (floats, movement, barriers, layers, tiling, integers, quantized)))
 
 
 def avoid_errata(graph: Graph, plan: Plan, samples: Samples) -> None:

@@ -1,6 +1,6 @@
 """What the SDK assumes of integer ops. The workarounds are in `quantize/*_forms.py` and `storage/assign.py`."""
 
-from qnnconv.graph.errata import Errata
+from qnnconv.graph.errata import Errata, Seen
 
 erratum = Errata("Quantized ops")
 erratum.declare(
@@ -30,4 +30,13 @@ erratum.declare(
     a depthwise Conv is some twenty times slower in 8 bits.""",
     vary_depthwise_codes="""Equal weight codes -> other codes in every second channel, for the same weights. A depthwise
     Conv whose codes are all equal is taken for a pool, and loses its bias.""",
+)
+erratum.declare(
+    keep_bias_scale="""Conv(Convert(x)) -> Conv(x), or Conv(barrier(Convert(x))) if it clips. After a Convert between
+    16-bit scales, a convolution or dense layer with a scale per channel reads its bias at the earlier scale.""",
+)
+erratum.declare(
+    Seen(chip="SM8950"),
+    multiply_wide_codes_in_floats="""16 bits @ 16 bits -> the same in fp16, on v85 if the graph has other kinds of
+    product. There, a product of two 16-bit operands makes later ones with 8-bit weights give noise.""",
 )

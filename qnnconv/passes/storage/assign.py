@@ -10,7 +10,7 @@ from qnnconv.graph.rewrite import rewrite
 from qnnconv.graph.types import FLOAT16, FLOAT32
 from qnnconv.passes.quantize.integer_forms import integer_form, widened
 from qnnconv.passes.quantize.weight_forms import encoding_beside_floats
-from qnnconv.passes.storage import codes, speed
+from qnnconv.passes.storage import codes, products, speed
 from qnnconv.passes.storage.float_free import avoid_floats
 from qnnconv.passes.storage.output_encodings import wanted_encodings
 from qnnconv.sdk.chips import Soc
@@ -44,6 +44,7 @@ class _Walk:
     def __init__(self, graph: Graph, soc: Soc, wanted: dict[Tensor, Encoding]) -> None:
         self.graph, self.soc, self.wanted = graph, soc, wanted
         self.constants: dict[tuple[Tensor, Encoding, bool], Tensor] = {}  # those that are sent as codes
+        self.mixes_widths = products.mixes_widths_on_v85(graph.order(), soc)
 
     def visit(self, tensor: Tensor) -> None:
         source, encoding = tensor.inputs[0], tensor.params.get("encoding")
@@ -74,7 +75,8 @@ class _Walk:
 
     def _visit_op(self, tensor: Tensor) -> None:
         form = None if stays_float(tensor) else integer_form(tensor, self.wanted.get(tensor), self.soc)
-        if form is None:
+        spoils_others = form and self.mixes_widths and products.is_wide_product(tensor, form)
+        if form is None or (spoils_others and avoids(self.graph, "multiply_wide_codes_in_floats")):
             inputs = [self.as_floats(x) for x in tensor.inputs]
             if tensor.op == "Conv2d" and (kept := encoding_beside_floats(tensor)):
                 inputs[1] = self.as_codes(inputs[1], kept, beside_floats=True)
@@ -84,6 +86,8 @@ class _Walk:
             tensor, [self.as_codes(x, each) if each else x for x, each in zip(tensor.inputs, form.inputs)]
         )
         tensor.encoding = form.result
+        if tensor.is_a("Conv2d", "Conv3d", "TransposeConv2d"):
+            products.keep_bias_scale(tensor, self.as_codes)
         if tensor.op in ("Relu", "Clip") and avoids(self.graph, "clamp_by_maximum"):
             self.graph.replace(tensor, self._clamped(tensor))
 

@@ -8,23 +8,16 @@ with rules_disabled("separate_pad"):
 import contextlib
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
 from unittest import mock
 
 import numpy as np
-from ml_dtypes import iinfo, int4
-from support import as_arrays, make_model, normal
+from ml_dtypes import int4
+from passes.errata.cases import BYTE_STEP, GRIDS, WORD_STEP, case, codes, conv, integers, qdq, quantized
+from passes.errata.network_reproducers import NETWORK_REPRODUCERS
+from support import normal
 
 from qnnconv.frontend.wrapper import ModelWrapper
 from qnnconv.passes.plan import Plan
-
-
-class Reproducer(NamedTuple):
-    model: Any
-    inputs: dict
-    options: dict  # for `qnnconv.convert`
-    atol: float | None  # for quantized outputs; None holds floats to the suite's usual bar
-    slow: bool  # the fault costs cycles, and leaves the values right
 
 
 def reproducer(name):
@@ -47,45 +40,6 @@ def rules_disabled(*names):
         yield
 
 
-def case(nodes, x, atol=None, slow=False, options=(), opset=21, **constants):
-    """`x` is the input of that name, or several by name. The output is `y`."""
-    inputs = as_arrays(x if isinstance(x, dict) else {"x": x})
-    model = make_model(nodes, inputs, "y", opset, **constants)
-    return Reproducer(model, inputs, {"soc": "SA8255", "cache": False, **dict(options)}, atol, slow)
-
-
-def conv(image, filters, attributes):
-    return case(f"y = Conv<{attributes}>(x, w, b)", normal(*image), w=normal(*filters, scale=0.2), b=normal(filters[0]))
-
-
-def integers(*shape, low=-1000, high=1000, dtype=np.int32):
-    return np.random.default_rng(shape).integers(low, high, shape).astype(dtype)
-
-
-def codes(dtype, *shape):
-    return integers(*shape, low=iinfo(dtype).min, high=iinfo(dtype).max + 1, dtype=dtype)
-
-
-def qdq(result, source, grid):
-    """A QDQ pair with the scale `s<grid>` and the zero point `z<grid>` of GRIDS."""
-    encoding = f"s{grid}, z{grid}"
-    return f" {result}_q = QuantizeLinear({source}, {encoding}) {result} = DequantizeLinear({result}_q, {encoding}) "
-
-
-BYTE_STEP, WORD_STEP = 1 / 16, 1 / 4096
-GRIDS = {"s8": BYTE_STEP, "z8": np.uint8(128), "s16": WORD_STEP, "z16": np.uint16(30000)}
-
-
-def quantized(nodes, x, bits, atol=None, **rest):
-    """`nodes` compute `r` from `a`, which is `x` quantized. `y` is `r` quantized, and may be a few steps off."""
-    step = BYTE_STEP if bits == 8 else WORD_STEP
-    x = {
-        name: np.rint(each / step) * np.float32(step) for name, each in (x if isinstance(x, dict) else {"x": x}).items()
-    }
-    atol = atol or (1.5 if bits == 8 else 10) * step
-    return case(qdq("a", "x", bits) + nodes + qdq("y", "r", bits), x, atol, **GRIDS, **rest)
-
-
 MIX = normal(32, 32, 1, 1, scale=0.2)
 IMAGE = normal(1, 32, 16, 20)
 FRAME = [0, 0, 1, 1] * 2
@@ -96,6 +50,7 @@ TOP = 65535 * WORD_STEP
 CHANNEL_SCALES = np.linspace(1e-3, 2e-3, 8, dtype=np.float32)
 
 REPRODUCERS = {
+    **NETWORK_REPRODUCERS,
     # Neighbouring ops
     "separate_wide_padding": [
         conv((1, 8, 7, 39), (8, 1, 4, 4), "group=8, pads=[5, 5, 2, 5]"),
