@@ -92,8 +92,9 @@ def _require_whole(name: str, zero_points: Any) -> None:
 def _version_0(stored: dict[str, Any]) -> Iterator[Entry | Width]:
     for name, channels in (stored["activation_encodings"] | stored["param_encodings"]).items():
         first = channels[0]
-        if first.get("dtype", "int").lower() != "int" or not first.keys() & {"scale", "min", "max"}:
-            yield _width(name, first.get("dtype", "int"), first.get("bitwidth"))
+        dtype = str(first.get("dtype", "int"))
+        if dtype.lower() != "int" or not first.keys() & {"scale", "min", "max"}:
+            yield _width(name, dtype, first.get("bitwidth"))
             continue
         bits = int(first["bitwidth"])
         scales, offsets = zip(*(_grid(channel, bits) for channel in channels))
@@ -102,6 +103,7 @@ def _version_0(stored: dict[str, Any]) -> Iterator[Entry | Width]:
 
 def _grid(channel: dict[str, Any], bits: int) -> tuple[float, float]:
     """The scale and offset. A range always holds zero, and Qualcomm's manual writes offsets with either sign."""
+    channel = {key: float(channel[key]) for key in ("scale", "offset", "min", "max") if channel.get(key) is not None}
     scale = channel.get("scale") or (max(channel["max"], 0) - min(channel["min"], 0)) / (2**bits - 1)
     if "offset" not in channel:
         return scale, min(channel["min"], 0) / scale
