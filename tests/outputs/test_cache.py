@@ -169,8 +169,7 @@ def test_what_no_key_covers_bypasses_the_cache(monkeypatch):
 
 def test_a_model_that_changes_during_the_conversion_is_not_kept(tmp_path):
     model = save_with_external_data(tmp_path / "m.onnx", normal(32, 32))
-    overwrite = (tmp_path / "weights.data").write_bytes
-    qnnconv.convert(model, tmp_path / "m.bin", progress=lambda stage: overwrite(normal(32, 32, seed=5).tobytes()))
+    qnnconv.convert(model, tmp_path / "m.bin", progress=lambda stage: (tmp_path / "weights.data").touch())
     assert not entries()
 
 

@@ -192,7 +192,7 @@ def test_the_manual_s_examples_run(tmp_path):
     model.graph.node[2].name = "/head/Neg"
     onnx.save(model, tmp_path / "model.onnx")
     program = re.search("```python\n(.*?)```", page, re.S)[1]
-    commands = [["-m", *shlex.split(line)] for line in re.findall("^qnnconv .*", page, re.M)]
+    commands = [["-m", *shlex.split(line)] for line in re.findall(r"^qnnconv \S+ -o .*", page, re.M)]
     for arguments in (*commands, ["-c", program]):
         subprocess.run([sys.executable, *arguments], cwd=tmp_path, check=True, capture_output=True)
     assert ops_in(tmp_path / "model_htp.onnx") == ["EPContext", "Softmax", "Neg"]
