@@ -38,13 +38,19 @@ check = with_keywords(_check, Options)
 
 
 def run(
-    binary: PathLike, inputs: "Arrays", *, graph: str | None = None, sdk: PathLike | None = None, verbose: int = False
+    binary: PathLike,
+    inputs: "Arrays",
+    *,
+    graph: str | None = None,
+    range_check: bool = True,
+    sdk: PathLike | None = None,
+    verbose: int = False,
 ) -> "dict[str, Array]":
     """Run a context binary once on the HTP, which on x86 is the emulator. `Session` runs one many times."""
     from qnnconv.sdk.runtime import Session
 
     with Session(binary, sdk, verbose) as session:
-        return session.run(inputs, graph)
+        return session.run(inputs, graph, range_check)
 
 
 def inspect(binary: PathLike, *, sdk: PathLike | None = None) -> "BinaryInfo":

@@ -76,6 +76,11 @@ class Checker:
         return self._cases
 
     @property
+    def feeds(self) -> list[Sample]:
+        """The inputs that the check goes by."""
+        return self._feeds
+
+    @property
     def cases(self) -> list[Case]:
         """Raises IndexError if the model cannot run on the inputs."""
         return self.start().result()

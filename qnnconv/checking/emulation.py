@@ -87,7 +87,7 @@ def compiles_anything(plan: Plan, toolchain: Toolchain) -> bool:
 def run_binary(path: Path, graph: Graph, samples: Sequence[Sample], toolchain: Toolchain) -> list[list[Array]]:
     """The graph's outputs for each sample."""
     with Session(path, toolchain.sdk, toolchain.verbose) as session:
-        runs = (session.run(feeds, graph.name) for feeds in samples)
+        runs = (session.run(feeds, graph.name, range_check=False) for feeds in samples)
         return [[values[str(y.name)].reshape(y.shape) for y in graph.outputs] for values in runs]
 
 

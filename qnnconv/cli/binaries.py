@@ -16,6 +16,7 @@ from qnnconv.cli.output import show
 @click.option("--inputs", required=True, metavar="PATH", help="The inputs: .npz, .npy, folder or input_list.txt.")
 @click.option("-o", "--output", required=True, metavar="FILE.npz", help="Where to write the outputs.")
 @parameters.graph
+@click.option("--no-range-check", "range_check", flag_value=False, default=True, help="Take inputs beyond fp16 too.")
 @parameters.sdk_options
 def run(binary: str, inputs: str, output: str, **options: Any) -> None:
     """Run a context binary on the HTP (on x86, the emulator)."""

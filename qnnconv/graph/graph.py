@@ -34,6 +34,7 @@ class Graph:
         self.named: dict[str, Tensor] = {}  # by ONNX name; `current` gives one's value after rewrites
         self.rewrites: Counter[str] = Counter()
         self.notes: list[str] = []  # for the user, in the summary and the report
+        self.input_limits: dict[str, tuple[float, float]] = {}  # values beyond these are misread; set by the last stage
         self.rounding: Rounding = "even"  # where ties go, in the constants that are quantized here
         self.stages_done = 0  # how many of the pipeline's stages it has been through
         self.disabled_rules: frozenset[str] = frozenset()  # by name; `rewrite` skips them
@@ -195,6 +196,7 @@ class Graph:
         other.named = {name: mapping[latest(x)] for name, x in self.named.items() if latest(x) in mapping}
         other.rewrites, other.notes, other.fresh = self.rewrites.copy(), self.notes.copy(), []
         other.overrides = self.overrides.copy()
+        other.input_limits = self.input_limits.copy()
         return other, mapping
 
     def _find(self, key: tuple[Any, ...]) -> Tensor | None:

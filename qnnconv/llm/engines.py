@@ -64,7 +64,7 @@ class HtpEngine:
             inputs = session.info.graph(graph).inputs
             caches = {port.name: session.input_buffer(port) for port in inputs if port.name in self._pasts}
             feeds = {port.name: values[port.name].reshape(port.shape) for port in inputs if port.name not in caches}
-            values |= session.run(feeds | caches, graph)
+            values |= session.run(feeds | caches, graph, range_check=False)
             for name, cache in caches.items():
                 ports.append(name, cache, values[name.removeprefix(ports.PAST)], start, len(tokens))
         return values[ports.LOGITS].ravel()

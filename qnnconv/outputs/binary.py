@@ -14,6 +14,7 @@ from qnnconv.frontend.reader import Model
 from qnnconv.graph import Graph
 from qnnconv.graph.cost import floor_cycles
 from qnnconv.options import Options
+from qnnconv.outputs.ranges import stated_ranges
 from qnnconv.outputs.result import Result
 from qnnconv.samples.arrays import Port
 from qnnconv.sdk.toolchain import Toolchain
@@ -27,7 +28,7 @@ def write_binary(model: Model, options: Options, toolchain: Toolchain, draft: Pa
     graph, samples = pipeline.load(model, options)
     plan = find_plan(model, options, graph, samples, toolchain)
     subject = Subject.of_model(model, options, samples)
-    binary, plan, (snr_db,) = build_checked([graph], [subject], plan, toolchain, draft, options.verify)
+    binary, plan, (snr_db,), (tried,) = build_checked([graph], [subject], plan, toolchain, draft, options.verify)
     (final,) = binary.graphs
     if options.tune:
         from qnnconv.search.tuning import write_tuning
@@ -54,6 +55,7 @@ def write_binary(model: Model, options: Options, toolchain: Toolchain, draft: Pa
         rewrites=dict(final.rewrites),
         notes=final.notes,
         snr_db=snr_db,
+        input_ranges=stated_ranges(final, plan, tried),
         floor_cycles=floor_cycles(final) if plan.soc.has_estimator and plan.soc.arch == 73 else None,
     )
     return result, final

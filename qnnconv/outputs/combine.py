@@ -97,7 +97,7 @@ def combine(
             graph.name = name
             translated.append(graph)
             subjects.append(Subject.of_model(model, options, samples, name))
-        binary, _, snr_db = build_checked(translated, subjects, plan, toolchain, draft, verify)
+        binary, _, snr_db, _ = build_checked(translated, subjects, plan, toolchain, draft, verify)
         for graph, ratios in zip(binary.graphs, snr_db):
             graph.notes += [f"{port!r} has an SNR of {ratio} dB" for port, ratio in ratios.items()]
             notes += [f"{graph.name}: {note}" for note in graph.notes]

@@ -16,7 +16,7 @@ from qnnconv.outputs.ep_context_model import MAX_MODEL, ContextModel
 from qnnconv.outputs.partition.compiling import Split, compile_parts
 from qnnconv.outputs.partition.feeds import Feeds
 from qnnconv.outputs.partition.support import SupportAnalysis
-from qnnconv.outputs.result import Result
+from qnnconv.outputs.result import InputRange, Result
 from qnnconv.samples.arrays import Port
 from qnnconv.sdk.compiler import Estimate
 from qnnconv.sdk.toolchain import Toolchain
@@ -73,7 +73,23 @@ def _joint_result(support: SupportAnalysis, split: Split, draft: Path) -> Result
         rewrites=dict(sum((Counter(each.rewrites) for each in results), Counter[str]())),
         notes=list(dict.fromkeys(notes)),
         snr_db=results[0].snr_db if whole else {},
+        input_ranges=_input_ranges(support, split),
     )
+
+
+def _input_ranges(support: SupportAnalysis, split: Split) -> dict[str, InputRange]:
+    """Of each input that one part alone reads. A proof covers only its own part, so it counts if there is no other."""
+    read = [
+        (outer.name, part.result.input_ranges.get(inner.name)) for part in split.parts for outer, inner in part.inputs
+    ]
+    readers, names = Counter(name for name, _ in read), {port.name for port in support.inputs}
+    found = {name: known for name, known in read if known and name in names and readers[name] == 1}
+    if len(split.parts) == 1 and not split.cpu_nodes:
+        return found
+    return {
+        name: dataclasses.replace(known, headroom=None, proven=None, proven_integers=None)
+        for name, known in found.items()
+    }
 
 
 def _total(estimates: list[Estimate]) -> Estimate:

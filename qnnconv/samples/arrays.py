@@ -12,6 +12,7 @@ import numpy as np
 
 from qnnconv.errors import QnnconvError
 from qnnconv.graph import Array, DType, Shape, Tensor
+from qnnconv.graph.types import FLOAT16, FP16_MAX
 
 Sample = dict[str, Array]  # a value for each input, or for each output
 MAX_PORT_RANK = 5  # the HTP's limit; a binary flattens a port of a higher rank, and a scalar
@@ -66,6 +67,31 @@ def fits_shape(shape: Shape, port: Port) -> bool:
     return shape == port.shape or is_flattened
 
 
+def ends_of(samples: Iterable[Mapping[str, Array]]) -> dict[str, tuple[float, float]]:
+    """The least and greatest finite value of each input that holds numbers."""
+    seen: dict[str, list[float]] = {}
+    for sample in samples:
+        for name, array in sample.items():
+            if array.dtype.kind in "fiu" and array.size:
+                if not np.isfinite(ends := [float(array.min()), float(array.max())]).all():
+                    finite = array[np.isfinite(array)]
+                    ends = [float(finite.min()), float(finite.max())] if finite.size else []
+                seen.setdefault(name, []).extend(ends)
+    return {name: (min(ends), max(ends)) for name, ends in seen.items() if ends}
+
+
+def require_within(limits: Mapping[str, tuple[float, float]], given: Mapping[str, Array]) -> None:
+    """Raises if an input holds a finite value beyond its limits."""
+    for name, ends in ends_of([{name: given[name] for name in limits}]).items():
+        low, high = limits[name]
+        if ends[0] < low or ends[1] > high:
+            value, side, limit = (ends[1], "above", high) if ends[1] > high else (ends[0], "below", low)
+            raise QnnconvError(
+                f"input {name!r} holds {value:.6g}, and this binary misreads values {side} {limit:.6g}. Convert the "
+                "model with --inputs or --input-range that cover it, or run it anyway with --no-range-check"
+            )
+
+
 def _fit(port: Port, array: Array) -> Array:
     same_kind = array.dtype.kind == port.dtype.kind or {array.dtype.kind, port.dtype.kind} == {"i", "u"}
     same_kind |= port.dtype.kind == "O" and array.dtype.kind in "SU"  # strings, for a part that stays on the CPU
@@ -76,4 +102,7 @@ def _fit(port: Port, array: Array) -> Array:
         if array.min() < limits.min or array.max() > limits.max:
             found = f"{array.min()} to {array.max()}"
             raise QnnconvError(f"input {port} holds {found}, but the HTP takes only {limits.min} to {limits.max}")
-    return array.astype(port.dtype, copy=False).reshape(port.shape)
+    if port.dtype == FLOAT16 != array.dtype and array.max(initial=0, where=np.isfinite(array)) > FP16_MAX:
+        raise QnnconvError(f"input {port} holds values above {FP16_MAX:g}, which fp16 cannot hold")
+    with np.errstate(over="ignore"):  # a mask of -1e9 becomes -inf
+        return array.astype(port.dtype, copy=False).reshape(port.shape)

@@ -1,7 +1,6 @@
 """The inputs that one graph is checked and calibrated on."""
 
 import functools
-import itertools
 import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
@@ -9,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from qnnconv.graph import DType, Graph
-from qnnconv.samples.arrays import Arrays, Port, Sample
+from qnnconv.samples.arrays import Arrays, Port, Sample, ends_of
 from qnnconv.samples.hints import Span
 from qnnconv.samples.made_up import STYLES, made_up_inputs, told_spans
 from qnnconv.samples.plausible import Sized, plausible_sizes
 
 MAX_HELD_OUT = 4
 HEADROOM = 0.5  # of the span of real samples, added at each end, since other inputs go a little further
-_MAX_MEASURED = 32  # calibration samples that ranges are read from
+_MAX_MEASURED = 32  # real samples that ranges are read from
 
 
 class Samples:
@@ -86,7 +85,7 @@ class Samples:
     def spans(self, graph: Graph) -> dict[str, Span]:
         """As `ranges`, but for each feature where the graph's constants tell that much."""
         if self._spans is None:
-            told = told_spans(graph) if self.are_made_up else self._measured(graph)
+            told = told_spans(graph) if self.are_made_up else self._measured()
             self._spans = told | self.stated
         return self._spans
 
@@ -100,7 +99,7 @@ class Samples:
     def plausible(self, graph: Graph) -> list[Sample]:
         """The user's inputs, or else made-up ones of every size that the binary must be right for, `example` first."""
         more = (self.given[at] for at in range(1, min(len(self.given), MAX_HELD_OUT)))
-        return [self.example(graph), *more, *(each.feeds for each in self._other_sizes(graph))]
+        return [self.example(graph), *more, *self._stretched(), *(each.feeds for each in self._other_sizes(graph))]
 
     def held_out(self, graph: Graph) -> Iterator[Sample]:
         """The inputs to measure a binary on."""
@@ -121,16 +120,28 @@ class Samples:
             self._others = plausible_sizes(graph, self.example(graph), self.spans(graph)) if self.are_made_up else []
         return self._others
 
-    def _measured(self, graph: Graph) -> dict[str, Span]:
-        seen: dict[str, list[float]] = {}
-        real = (itertools.islice(each, _MAX_MEASURED) for each in (self.given, self.calibration))
-        for sample in itertools.chain([self.example(graph)], *real):
-            for name, array in sample.items():
-                if array.dtype.kind != "b" and (finite := np.isfinite(array)).any():
-                    values = array if finite.all() else array[finite]
-                    seen.setdefault(name, []).extend([float(values.min()), float(values.max())])
-        types = {port.name: port.dtype for port in self._ports}
-        return {name: _with_headroom(min(ends), max(ends), types[name]) for name, ends in seen.items()}
+    def _stretched(self) -> list[Sample]:
+        """The user's first sample, scaled up to the stated ranges if it falls short of them."""
+        if not (self.stated and self.has_inputs):
+            return []
+        sample, scaled = self.given[0], {}
+        for name, ends in ends_of([sample]).items():
+            if name in self.stated and sample[name].dtype.kind == "f" and any(ends):
+                low, high = self.stated[name].overall
+                if (factor := max(-low, high) / max(map(abs, ends))) > 1:
+                    scaled[name] = (sample[name] * factor).clip(low, high)
+        return [sample | scaled] if scaled else []
+
+    def real_ends(self, graph: Graph) -> dict[str, tuple[float, float]]:
+        """The least and greatest finite values that the binary is tried on because the user gave or stated them."""
+        if self.are_made_up:
+            return {name: span.overall for name, span in self.stated.items()}
+        return ends_of(self.held_out(graph))
+
+    def _measured(self) -> dict[str, Span]:
+        sources = (self.given, self.calibration)
+        ends = ends_of(source[at] for source in sources for at in range(min(len(source), _MAX_MEASURED)))
+        return {port.name: _with_headroom(*ends[port.name], port.dtype) for port in self._ports if port.name in ends}
 
 
 def _with_headroom(low: float, high: float, dtype: DType) -> Span:

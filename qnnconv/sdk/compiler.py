@@ -16,7 +16,7 @@ from qnnconv.sdk.chips import ESTIMATOR_MHZ, Soc
 from qnnconv.sdk.level import level_for
 from qnnconv.sdk.nodes import describe_node, spare_outputs
 from qnnconv.sdk.process import SdkProcess
-from qnnconv.sdk.tensors import constant_bytes, describe_tensor
+from qnnconv.sdk.tensors import constant_bytes, describe_limits, describe_tensor
 from qnnconv.sdk.toolchain import Toolchain
 
 MAX_BINARY_BYTES = 3_750_000_000  # what one of the HTP's 32-bit protection domains can map
@@ -76,7 +76,7 @@ def compile_graphs(
         for graph in graphs:
             _require_loadable(_weight_bytes(graph))  # before the time and the memory that compiling it would take
             process.tell("context.begin_graph", name=graph.name, level=level_for(graph, level))
-            nodes = send_graph(process, graph)
+            nodes = send_graph(process, graph, graph.input_limits)
             process.ask("context.finalize")
             meanwhile()
             estimates[graph.name] = _estimate(soc, _await_finalize(process, nodes))
@@ -113,13 +113,15 @@ def version_of(build_id: str) -> str:
     return found[0] if found else build_id
 
 
-def send_graph(process: SdkProcess, graph: Graph) -> dict[str, Tensor]:
+def send_graph(process: SdkProcess, graph: Graph, limits: Mapping[str, Sequence[float]] = {}) -> dict[str, Tensor]:
     """Add a lowered graph to the one begun in the child. Returns its ops, by the names that the SDK knows them by."""
     edges = [*graph.inputs, *graph.outputs]  # created first: the binary lists them in that order
     pool = NamePool(str(tensor.name) for tensor in edges)
     names = {tensor: str(tensor.name) for tensor in edges}
     for tensor, name in names.items():
-        process.tell("context.add_tensor", name=name, **describe_tensor(tensor))
+        process.tell(
+            "context.add_tensor", name=name, limits=describe_limits(limits.get(name)), **describe_tensor(tensor)
+        )
     nodes = {}
     for tensor in graph.order():
         if tensor not in names:

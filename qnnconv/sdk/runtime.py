@@ -13,7 +13,7 @@ import numpy as np
 from qnnconv.errors import QnnconvError, SdkError
 from qnnconv.files import PathLike
 from qnnconv.graph import Array
-from qnnconv.samples.arrays import Arrays, Port
+from qnnconv.samples.arrays import Arrays, Port, require_within
 from qnnconv.samples.reading import GivenSamples
 from qnnconv.sdk.buffers import Buffers, Side
 from qnnconv.sdk.children import watch_forks
@@ -24,6 +24,7 @@ from qnnconv.sdk.emulator import ON_EMULATOR, emulator_binary_path, find_emulato
 from qnnconv.sdk.locate import find_sdk
 from qnnconv.sdk.messages import HTP_BACKEND
 from qnnconv.sdk.process import SdkProcess
+from qnnconv.sdk.tensors import LIMIT_UNIT
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,7 @@ class Session:
             raise QnnconvError(f"{path} {problem} ({error})") from None
         self._backend = found["backend"]
         graphs = [GraphInfo(g["name"], _ports(g["inputs"]), _ports(g["outputs"])) for g in found["graphs"]]
+        self._limits = {info.name: _limits(info.inputs, g["limits"]) for info, g in zip(graphs, found["graphs"])}
         self.info = BinaryInfo(size, version_of(found["build"]), found["soc_model"], graphs)
         watch_forks(self)
 
@@ -113,10 +115,15 @@ class Session:
             self._lent = self._load()
             return self._lent.array("inputs", port)
 
-    def run(self, inputs: Arrays, graph: str | None = None) -> dict[str, Array]:
-        """If `inputs` holds several samples, each output has one more axis, with a row for each."""
-        info = self.info.graph(graph)
-        results = [self._run(info, feeds) for feeds in GivenSamples(inputs, info.inputs, splits_batches=False)]
+    def run(self, inputs: Arrays, graph: str | None = None, range_check: bool = True) -> dict[str, Array]:
+        """If `inputs` holds several samples, each output has one more axis, with a row for each.
+
+        With `range_check`, it refuses values that the binary would misread for being beyond fp16.
+        """
+        info, results = self.info.graph(graph), []
+        for feeds in GivenSamples(inputs, info.inputs, splits_batches=False):
+            require_within(self._limits[info.name] if range_check else {}, feeds)
+            results.append(self._run(info, feeds))
         if len(results) == 1:
             return results[0]
         return {name: np.stack([each[name] for each in results]) for name in results[0]}
@@ -176,6 +183,11 @@ class Session:
 def _stamp(path: Path) -> tuple[int, int]:
     status = path.stat()
     return status.st_size, status.st_mtime_ns
+
+
+def _limits(ports: list[Port], carried: list[Any]) -> dict[str, tuple[float, float]]:
+    """Other tools' binaries carry none, and nothing else shows whether they take large values."""
+    return {port.name: (ends[0] * LIMIT_UNIT, ends[1] * LIMIT_UNIT) for port, ends in zip(ports, carried) if ends}
 
 
 def _ports(described: list[Any]) -> list[Port]:

@@ -1,6 +1,7 @@
 """A lowered graph's tensors as the SDK takes them."""
 
 import base64
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from qnnconv.sdk.datatypes import type_code
 from qnnconv.sdk.messages import INPUT, NATIVE, OUTPUT, STATIC
 
 STRIP = 64  # columns that are transposed at a time
+LIMIT_UNIT = 2.0**16  # with which fp16 holds limits up to those of int32
 
 
 def describe_tensor(tensor: Tensor) -> dict[str, Any]:
@@ -23,6 +25,17 @@ def describe_tensor(tensor: Tensor) -> dict[str, Any]:
         "dims": tensor.shape or (1,),
         "quantization": encoding and _describe_encoding(encoding, tensor),
     }
+
+
+def describe_limits(limits: Sequence[float] | None) -> list[float] | None:
+    """In fp16 and in units of LIMIT_UNIT, rounded outwards."""
+    if limits is None:
+        return None
+    exact = np.divide(limits, LIMIT_UNIT)
+    with np.errstate(over="ignore"):
+        rounded = exact.astype(np.float16)
+        further = np.nextafter(rounded, np.array([-np.inf, np.inf], np.float16))
+    return np.where([rounded[0] > exact[0], rounded[1] < exact[1]], further, rounded).tolist()
 
 
 def _describe_encoding(encoding: Encoding, tensor: Tensor) -> dict[str, Any]:

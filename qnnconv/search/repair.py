@@ -15,6 +15,7 @@ from qnnconv.files.staging import scratch_folder
 from qnnconv.graph import Graph
 from qnnconv.passes.canonicalize import canonicalize
 from qnnconv.passes.plan import Plan
+from qnnconv.samples.arrays import Sample
 from qnnconv.sdk.compiler import Binary, compile_graphs, shares_weights
 from qnnconv.sdk.toolchain import Toolchain
 
@@ -27,6 +28,7 @@ class Checked(NamedTuple):
     binary: Binary
     plan: Plan  # as repaired
     snr_db: list[dict[str, float]]  # for each graph, by output; empty where nothing was measured
+    tried: list[list[Sample]]  # for each graph, the inputs that it was measured on
 
 
 class Attempt(NamedTuple):
@@ -63,7 +65,8 @@ def build_checked(
     for final, subject, verdict in zip(attempt.binary.graphs, subjects, attempt.verdicts):
         final.notes += builder.notes(subject, final, verdict)
         ratios.append(dict(zip(subject.output_names, verdict.snr_db)) if verdict else {})
-    return Checked(attempt.binary, attempt.plan, ratios)
+    tried = [builder.checker(subject).feeds if own else [] for subject, own in zip(subjects, ratios)]
+    return Checked(attempt.binary, attempt.plan, ratios, tried)
 
 
 class Builder:

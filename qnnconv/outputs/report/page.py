@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, tostring
 from qnnconv import __version__
 from qnnconv.checking.layer_table import Layers
 from qnnconv.files.text import printable
-from qnnconv.outputs.report.terminal import estimate_text, size_text
+from qnnconv.outputs.report.terminal import estimate_text, range_texts, size_text
 from qnnconv.outputs.result import Result
 from qnnconv.samples.arrays import Port
 from qnnconv.samples.snr import EXACT
@@ -39,6 +39,9 @@ def _sections(result: Result) -> Iterator[Sequence[Child]]:
     ports = [_port("Input", port, {}) for port in result.inputs]
     ports += [_port("Output", port, result.snr_db) for port in result.outputs]
     yield "Inputs and outputs", _table(["Role", "Name", "Type", "Shape", "Encoding", "SNR"], ports)
+    ranges: list[list[Child]] = [[_tag("code", name), text] for name, text in range_texts(result).items()]
+    if ranges:
+        yield "Input ranges", _table(["Input", "What is known"], ranges)
     if result.notes:
         yield "Notes", _tag("ul", *(_tag("li", note) for note in result.notes))
     yield from _estimates(result)

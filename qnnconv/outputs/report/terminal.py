@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from qnnconv.outputs.result import Result
+from qnnconv.outputs.result import InputRange, Result
 from qnnconv.samples.arrays import Port
 from qnnconv.sdk.compiler import Estimate
 
@@ -19,6 +19,7 @@ def summary(result: Result) -> Iterator[str]:
     yield row("Runtime", f"the device needs QNN {result.sdk_version} or newer")
     yield from _ports("Input", result.inputs, MAX_PORTS_SHOWN)
     yield from _ports("Output", result.outputs, MAX_PORTS_SHOWN)
+    yield from (row("Range", f"{name!r} {text}") for name, text in list(range_texts(result).items())[:MAX_PORTS_SHOWN])
     if estimate := result.estimate:
         yield row("Estimate", estimate_text(estimate))
     yield from (row("SNR", f"{name!r} {ratio} dB") for name, ratio in result.snr_db.items())
@@ -33,6 +34,32 @@ def contents(info: "BinaryInfo") -> Iterator[str]:
         yield f"Graph {graph.name!r}"
         yield from _ports("Input", graph.inputs, len(graph.inputs))
         yield from _ports("Output", graph.outputs, len(graph.outputs))
+
+
+def range_texts(result: Result) -> dict[str, str]:
+    return {name: "; ".join(_range_facts(known)) for name, known in result.input_ranges.items()}
+
+
+def _range_facts(known: InputRange) -> Iterator[str]:
+    if known.checked:
+        room = f", with {known.headroom:g} times headroom in fp16" if known.headroom else ""
+        yield f"checked from {_number(known.checked[0])} to {_number(known.checked[1])}{room}"
+    else:
+        yield "not checked"
+    if known.proven:
+        yield f"nothing overflows up to a magnitude of {_number(known.proven)}"
+    if known.proven_integers and known.proven_integers != known.proven:
+        yield f"integer arithmetic fits int32 up to a magnitude of {known.proven_integers}"
+    if known.least is not None and -known.least == known.greatest:
+        yield f"misread beyond a magnitude of {_number(known.greatest)}"
+    elif sides := [
+        f"{side} {_number(end)}" for side, end in (("below", known.least), ("above", known.greatest)) if end
+    ]:
+        yield f"misread {' or '.join(sides)}"
+
+
+def _number(value: float) -> str:
+    return f"{value:.0f}" if 1000 <= abs(value) < 1e10 else f"{value:.4g}"
 
 
 def estimate_text(estimate: Estimate) -> str:

@@ -6,12 +6,14 @@ from qnnconv.graph.types import storage_type
 from qnnconv.passes.plan import Plan
 from qnnconv.passes.storage import windows
 from qnnconv.passes.storage.assign import assign_codes
+from qnnconv.passes.storage.input_limits import mark_input_limits
 from qnnconv.passes.storage.refusals import refuse_float_arithmetic, refuse_rank_5_integers
 from qnnconv.samples.samples import Samples
 
 
 def assign_storage(graph: Graph, plan: Plan, samples: Samples) -> None:
     assign_codes(graph, plan.soc)
+    mark_input_limits(graph, samples)
     rewrite(graph, windows.rules, once=True)
     exact = {_own_constant(graph, y) for y in graph.outputs if y.inputs[0].is_constant and y.dtype.itemsize >= 4}
     order = graph.order()

@@ -7,7 +7,7 @@ from typing import Any
 from qnnconv.sdk.child import abi
 from qnnconv.sdk.child.abi import Call, Failure, custom_configs
 from qnnconv.sdk.child.backend import Backend
-from qnnconv.sdk.child.quantization import set_quantization
+from qnnconv.sdk.child.quantization import set_limits, set_quantization
 from qnnconv.sdk.child.streaming import file_as_buffer
 from qnnconv.sdk.messages import STATIC
 
@@ -49,6 +49,7 @@ class Context:
         dims: list[int],
         quantization: dict[str, Any] | None,
         payload: bytes = b"",
+        limits: list[float] | None = None,
     ) -> abi.Tensor:
         tensor = abi.Tensor(version=TENSOR_VERSION, name=name.encode(), role=role, type=type, rank=len(dims))
         tensor.quantization = abi.Quantization(UNDEFINED, UNDEFINED)
@@ -56,6 +57,8 @@ class Context:
         tensor.sparse_layout = UNDEFINED  # 0 is a sparse layout, which a DLC would record
         if quantization:
             self._keep_alive.append(set_quantization(tensor.quantization, quantization))
+        if limits:
+            set_limits(tensor.quantization, *limits)
         if payload:
             tensor.data, tensor.size = c.cast(c.c_char_p(payload), abi.ptr), len(payload)
         self.call(Call.TENSOR_CREATE, self.graph, c.byref(tensor))

@@ -12,6 +12,9 @@ DEFINED = 1  # Qnn_Definition_t
 SCALE_OFFSET, AXIS_SCALE_OFFSET, BW_SCALE_OFFSET, BW_AXIS_SCALE_OFFSET = range(4)  # Qnn_QuantizationEncoding_t
 BLOCKWISE_EXPANSION, BW_FLOAT_BLOCK = 5, 11
 MULTIPLES_IN_BYTES = 0  # Qnn_BlockwiseExpansionBlockScaleStorageType_t
+# An input's limits take the place of the bit width, as two fp16 numbers. The scale and the offset that follow are
+# neutral, since the SDK passes those on to its kernels.
+_LIMITS = struct.Struct("eefi")
 
 
 def set_quantization(target: Quantization, spec: dict[str, Any]) -> object:
@@ -43,6 +46,21 @@ def set_quantization(target: Quantization, spec: dict[str, Any]) -> object:
     target.defined, target.encoding = DEFINED, kind
     c.memmove(target.details, details, len(details))
     return buffers
+
+
+def set_limits(target: Quantization, low: float, high: float) -> None:
+    """A binary keeps an input's parameters even when they are marked as undefined, and so to be ignored."""
+    target.encoding = BW_SCALE_OFFSET
+    c.memmove(target.details, _LIMITS.pack(low, high, 1, 0), _LIMITS.size)
+
+
+def read_limits(source: Quantization) -> tuple[float, float] | None:
+    """What `set_limits` wrote, else None."""
+    low, high, scale, offset = _LIMITS.unpack_from(bytes(source.details))
+    is_ours = (
+        source.defined != DEFINED and source.encoding == BW_SCALE_OFFSET and (scale, offset) == (1, 0) and low < high
+    )
+    return (low, high) if is_ours else None
 
 
 def read_quantization(source: Quantization) -> tuple[float, int] | None:

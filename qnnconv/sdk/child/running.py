@@ -9,7 +9,7 @@ from typing import Any
 from qnnconv.sdk.child import abi
 from qnnconv.sdk.child.abi import Call, Library, SystemCall
 from qnnconv.sdk.child.backend import Backend
-from qnnconv.sdk.child.quantization import read_quantization
+from qnnconv.sdk.child.quantization import read_limits, read_quantization
 
 RAW_MEMORY = 0  # Qnn_TensorMemType_t
 
@@ -30,10 +30,7 @@ class Binary:
         self._handles: dict[str, c.c_void_p] = {}
 
     def describe(self) -> dict[str, Any]:
-        graphs = [
-            {"name": name, "inputs": _ports(g.inputs[: g.input_count]), "outputs": _ports(g.outputs[: g.output_count])}
-            for name, g in self._graphs.items()
-        ]
+        graphs = [_describe_graph(name, graph) for name, graph in self._graphs.items()]
         build = (self._info.build or b"").decode(errors="replace")
         return {"backend": self._info.backend, "build": build, "soc_model": self.soc_model, "graphs": graphs}
 
@@ -56,6 +53,12 @@ class Binary:
         base = c.addressof(c.c_char.from_buffer(self._shared))
         reads, writes = _bind(info.inputs, base, inputs), _bind(info.outputs, base, outputs)
         self.call(Call.GRAPH_EXECUTE, self._handles[graph], reads, len(reads), writes, len(writes), None, None)
+
+
+def _describe_graph(name: str, graph: abi.GraphInfo) -> dict[str, Any]:
+    inputs, outputs = graph.inputs[: graph.input_count], graph.outputs[: graph.output_count]
+    limits = [read_limits(tensor.quantization) for tensor in inputs]
+    return {"name": name, "inputs": _ports(inputs), "outputs": _ports(outputs), "limits": limits}
 
 
 def _ports(tensors: list[abi.Tensor]) -> list[Any]:
