@@ -33,7 +33,7 @@ def with_value(value, dtype=np.float32):
 def test_run_refuses_what_would_be_misread(nodes, value, dtype, tmp_path):
     inputs = with_value(value, dtype)
     qnnconv.convert(make_model(nodes, inputs, w=normal(8, 4), tiny=1e-4), binary := tmp_path / "m.bin", verify=False)
-    with pytest.raises(qnnconv.QnnconvError, match="input 'x' holds .* misreads values"):
+    with pytest.raises(qnnconv.QnnconvError, match=r"input 'x' holds .* misreads values"):
         qnnconv.run(binary, inputs)
     assert qnnconv.run(binary, inputs, range_check=False)["y"].shape[0] == 4
 
