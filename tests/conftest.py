@@ -1,6 +1,8 @@
 import contextlib
 import os
 import shutil
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -46,6 +48,24 @@ def hostile_model(tmp_path, hostile_name):
         return path
 
     return save
+
+
+@pytest.fixture
+def installed(request):
+    """Gives a folder that holds one release of a package, fetched once."""
+
+    def install(requirement):
+        folder = request.config.cache.mkdir("installed") / requirement.replace("==", "-")
+        if not folder.exists():
+            draft = folder.with_name(f"{folder.name}-{os.getpid()}")  # other workers may be fetching it too
+            pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", draft]
+            subprocess.run([*pip, requirement], check=True)
+            with contextlib.suppress(OSError):
+                draft.rename(folder)
+            shutil.rmtree(draft, ignore_errors=True)
+        return folder
+
+    return install
 
 
 @pytest.fixture
