@@ -28,6 +28,7 @@ def hub() -> None:
 @hub.command()
 @click.argument("binary")
 @parameters.graph
+@click.option("--inputs", metavar="FILE.npz", help="Inputs to upload, as `run` takes them. Default: arbitrary ones.")
 @_job_options
 def profile(binary: str, estimate: str | None, **options: Any) -> None:
     """Measure a binary's time on a device."""
@@ -39,16 +40,18 @@ def profile(binary: str, estimate: str | None, **options: Any) -> None:
 @hub.command()
 @click.argument("binary")
 @click.argument("model")
+@parameters.graph
 @parameters.signature_options
 @parameters.choice("--io-layout", "As in the conversion.")
 @click.option("--inputs", metavar="FILE.npz", help="The inputs to upload. Default: made-up ones.")
 @parameters.min_snr
 @_job_options
-def verify(binary: str, model: str, estimate: str | None, device: str | None, timeout: int, **options: Any) -> None:
+def verify(binary: str, model: str, estimate: str | None, **options: Any) -> None:
     """Compare a device's outputs with ONNX Runtime's. The model is not uploaded."""
     import qnnconv.hub
 
-    _show_run(lambda: qnnconv.hub.verify(binary, model, Options(**options), device=device, timeout=timeout), estimate)
+    job = {name: options.pop(name) for name in ("device", "graph", "timeout")}
+    _show_run(lambda: qnnconv.hub.verify(binary, model, Options(**options), **job), estimate)
 
 
 def _show_run(start: Callable[[], "DeviceRun"], report: str | None) -> None:

@@ -3,17 +3,20 @@
 import dataclasses
 import math
 
+import numpy as np
+
 from qnnconv.api import inspect
 from qnnconv.checking.subject import reference_case
 from qnnconv.errors import QnnconvError
 from qnnconv.files import PathLike
 from qnnconv.frontend.reader import read_model
 from qnnconv.graph import Array
-from qnnconv.hub.service import DeviceRun, OutputComparison, measure
+from qnnconv.hub.service import DeviceRun, OutputComparison, can_upload, measure
 from qnnconv.options import ModelSource, Options
 from qnnconv.passes.legalize.io_format import from_binary, to_binary
 from qnnconv.passes.plan import Plan
-from qnnconv.samples.arrays import Port, fit_inputs
+from qnnconv.samples.arrays import Arrays, Port, fit_inputs
+from qnnconv.samples.reading import GivenSamples
 from qnnconv.samples.snr import output_snr_db
 
 DEFAULT_TIMEOUT = 1800  # seconds
@@ -25,11 +28,20 @@ def profile(
     *,
     device: str | None = None,
     graph: str | None = None,
+    inputs: Arrays | None = None,
     timeout: int = DEFAULT_TIMEOUT,
     sdk: PathLike | None = None,
 ) -> DeviceRun:
-    """Upload a context binary and time it, on random inputs, on a device with its SoC."""
-    return measure(binary, inspect(binary, sdk=sdk), graph, None, device, timeout)[0]
+    """Upload a context binary and time it on a device with its SoC. Without `inputs`, the values are arbitrary."""
+    info = inspect(binary, sdk=sdk)
+    ports = info.graph(graph).inputs
+    feeds = None
+    if inputs is not None:
+        feeds = GivenSamples(inputs, ports, splits_batches=False)[0]
+    elif any(port.dtype.kind in "iu" and not port.scale for port in ports) and all(map(can_upload, ports)):
+        # The service would draw random integers, and an index out of range aborts the run. Every table has a row 0.
+        feeds = {port.name: np.zeros(port.shape, port.dtype) for port in ports}
+    return measure(binary, info, graph, feeds, device, timeout, wants_outputs=False)[0]
 
 
 def verify(
@@ -38,6 +50,7 @@ def verify(
     options: Options | None = None,
     *,
     device: str | None = None,
+    graph: str | None = None,
     timeout: int = DEFAULT_TIMEOUT,
 ) -> DeviceRun:
     """Upload a context binary and one set of inputs, and compare a device's outputs with ONNX Runtime's on the CPU.
@@ -46,14 +59,14 @@ def verify(
     """
     options = options or Options()
     info = inspect(binary, sdk=options.sdk)
-    graph = info.graph()
+    chosen = info.graph(graph)
     feeds, expected = reference_case(read_model(model), options)
-    sizes = [math.prod(port.shape) for port in graph.outputs]
-    if sizes != [values.size for values in expected.values()] or {port.name for port in graph.inputs} - feeds.keys():
+    sizes = [math.prod(port.shape) for port in chosen.outputs]
+    if sizes != [values.size for values in expected.values()] or {port.name for port in chosen.inputs} - feeds.keys():
         raise QnnconvError(f"{binary} was not made from this model with these options: their inputs or outputs differ")
-    inputs = fit_inputs(graph.inputs, to_binary(feeds, graph.inputs, Plan.from_options(options)))
-    run, got = measure(binary, info, None, inputs, device, timeout)
-    outputs = [_compare(*each, options) for each in zip(graph.outputs, expected.values(), got)]
+    inputs = fit_inputs(chosen.inputs, to_binary(feeds, chosen.inputs, Plan.from_options(options)))
+    run, got = measure(binary, info, graph, inputs, device, timeout, wants_outputs=True)
+    outputs = [_compare(*each, options) for each in zip(chosen.outputs, expected.values(), got)]
     return dataclasses.replace(run, outputs=outputs)
 
 

@@ -38,6 +38,11 @@ class DeviceRun:
     outputs: Sequence[OutputComparison] = ()
 
 
+def can_upload(port: Port) -> bool:
+    """Of the types that a binary's inputs can have, the client refuses only this one."""
+    return port.dtype.name != "uint32"
+
+
 def measure(
     binary: PathLike,
     info: BinaryInfo,
@@ -45,9 +50,14 @@ def measure(
     inputs: Mapping[str, Array] | None,
     device_name: str | None,
     timeout: int,
+    wants_outputs: bool,
 ) -> tuple[DeviceRun, list[Array]]:
-    """The time and, if there are inputs, the outputs. The device and runtime are settled before any upload."""
+    """The time and, if they are wanted, the outputs. The device and runtime are settled before any upload."""
     chosen = info.graph(graph)
+    if inputs is not None and (refused := [port for port in chosen.inputs if not can_upload(port)]):
+        raise QnnconvError(
+            f"AI Hub takes no values for the input {refused[0]}. `hub profile` without --inputs times it"
+        )
     with _client() as client:
         device = _choose_device(client.get_devices(attributes="framework:qnn"), info, device_name)
         runtime = _choose_runtime(client.get_frameworks(), info.sdk_version)
@@ -66,7 +76,7 @@ def measure(
         microseconds = job.download_profile().get("execution_summary", {}).get("estimated_inference_time")
         if not microseconds:
             raise QnnconvError(f"the job gave no time. See {job.url}")
-        outputs = [] if inputs is None else _in_order(job.download_output_data() or {}, chosen.outputs)
+        outputs = _in_order(job.download_output_data() or {}, chosen.outputs) if wants_outputs else []
         return DeviceRun(device.name, runtime, job.url, microseconds), outputs
 
 
