@@ -72,6 +72,7 @@ class Options:
     cpu_fallback: bool = False
     cpu_nodes: Sequence[str] = ()  # patterns of node names and ops
     embed: bool = True  # whether an EPContext model holds its binaries, or has them beside it
+    share_scratch: bool = False  # whether its binaries share one spill-fill buffer, which only a device can do
 
     tune: bool = False
     tune_seconds: float = 120.0
@@ -82,6 +83,7 @@ class Options:
     verify: bool | None = None  # None checks at a bounded cost, True runs the whole binary, and False runs none of it
     min_snr: float | None = None
 
+    estimate: bool | None = None  # for a chip with no estimator, the nearest's. None: unless `verify` is False
     report: PathLike | None = None
     dump_graph: PathLike | None = None
     cache: bool = True

@@ -125,7 +125,7 @@ def _guess(graph: Graph, plan: Plan, samples: Samples, toolchain: Toolchain | No
 def _later_obstacles(rest: Graph, options: Options) -> list[Obstacle]:
     """What the stages would refuse among the nodes that could be translated, so that users learn of all at once."""
     try:
-        _guess(rest, Plan(find_soc(options.soc)), Samples(rest), None)
+        _guess(rest, Plan(find_soc(options.soc, options.sdk)), Samples(rest), None)
     except QnnconvError as error:
         return error.obstacles if isinstance(error, UnsupportedModel) else []
     return []

@@ -10,6 +10,7 @@ import qnnconv
 from qnnconv.cli import parameters
 from qnnconv.cli.output import show, show_progress
 from qnnconv.options import PRECISIONS
+from qnnconv.sdk.chips import find_soc
 
 
 class _Sections(click.Command):
@@ -43,6 +44,7 @@ class _Sections(click.Command):
 @parameters.calibration
 @parameters.no_emulator
 @parameters.check_options
+@parameters.estimate
 @parameters.sdk_options
 @click.pass_obj
 def combine(sections: list[dict[str, Any]], /, output: str, **options: Any) -> None:
@@ -52,7 +54,7 @@ def combine(sections: list[dict[str, Any]], /, output: str, **options: Any) -> N
     qnnconv combine encoder.onnx decoder.onnx -o both.bin
     qnnconv combine model.onnx -o m.bin --graph one --dim batch=1 --graph eight --dim batch=8
     """
-    from qnnconv.outputs.report.terminal import contents, estimate_text
+    from qnnconv.outputs.report.terminal import contents, estimate_offer, estimate_text, stand_in_text
 
     graphs = {}
     for section in sections:
@@ -67,8 +69,12 @@ def combine(sections: list[dict[str, Any]], /, output: str, **options: Any) -> N
             graphs[chosen] = qnnconv.Variant(model, **own)
     if unused := set(options["models"]) - {variant.model for variant in graphs.values()}:
         raise click.UsageError(f"no graph is made from {min(unused)}. Put --graph NAME before it")
-    shared = {key: options[key] for key in ("soc", "emulator", "verify", "min_snr", "sdk", "verbose")}
-    info, estimates, notes = qnnconv.combine(graphs, output, progress=show_progress, **shared)
-    show(f"Wrote {output}", *contents(info))
-    show(*(f"Estimate for {name}: {estimate_text(estimate)}" for name, estimate in estimates.items() if estimate))
-    show(*(f"Note: {note}" for note in notes))
+    shared = {key: options[key] for key in ("soc", "emulator", "verify", "min_snr", "estimate", "sdk", "verbose")}
+    combined = qnnconv.combine(graphs, output, progress=show_progress, **shared)
+    show(f"Wrote {output}", *contents(combined.info))
+    soc = find_soc(shared["soc"], shared["sdk"]).name
+    estimates = {name: each for name, each in (combined.estimates | combined.nearest_estimates).items() if each}
+    show(*(f"Estimate for {name}: {estimate_text(each)}{stand_in_text(each, soc)}" for name, each in estimates.items()))
+    if not estimates and (offer := estimate_offer(soc, combined.notes)):
+        show(f"Estimate: {offer}")
+    show(*(f"Note: {note}" for note in combined.notes))

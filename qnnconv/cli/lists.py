@@ -9,10 +9,10 @@ from qnnconv.cli.output import show
 @click.command()
 def socs() -> None:
     """List the chips."""
-    show(f"{'Chip':10}{'Arch':6}{'fp16':6}{'Estimator':11}Also known as")
+    show(f"{'Chip':10}{'Model':7}{'Arch':6}{'fp16':6}{'Estimator':11}Also known as")
     for soc in qnnconv.socs():
         fp16, estimator = ("yes" if has else "no" for has in (soc.fp16, soc.has_estimator))
-        show(f"{soc.name:10}v{soc.arch:<5}{fp16:6}{estimator:11}{', '.join(soc.aliases)}".rstrip())
+        show(f"{soc.name:10}{soc.model:<7}v{soc.arch:<5}{fp16:6}{estimator:11}{', '.join(soc.aliases)}".rstrip())
 
 
 @click.command()

@@ -29,20 +29,25 @@ from qnnconv.llm import options as defaults
 @click.option("--tokenizer", metavar="PATH", help="A tokenizer.json, if none is beside the model.")
 @parameters.no_emulator
 @parameters.check_options
+@parameters.estimate
 @parameters.sdk_options
 def llm(model: str, output: str, **options: Any) -> None:
     """Convert a decoder with a KV cache to a bundle for `generate`."""
     manifest = qnnconv.convert_llm(model, output, progress=show_progress, **options)
     from qnnconv.llm.ports import DECODE, PREFILL
-    from qnnconv.outputs.report.terminal import size_text
+    from qnnconv.outputs.report.terminal import estimate_offer, size_text, stand_in_text
 
     show(f"Wrote {output} for {manifest.soc}: {manifest.precision}, context {manifest.context}, chunk {manifest.chunk}")
     show(*(f"  {part.file}: {len(part.layers)} layers, {size_text(part.size_bytes)}" for part in manifest.parts))
     show(f"  The device needs QNN {manifest.sdk_version} or later")
     for graph, tokens in ((PREFILL, manifest.chunk), (DECODE, 1)):
-        if seconds := manifest.estimated_seconds(graph):
-            uncosted = sum(each.uncosted_ops for part in manifest.parts if (each := part.estimates[graph]))
-            show(f"  Qualcomm's estimate for {graph}: {tokens / seconds:,.0f} tokens/s, {uncosted} ops not costed")
+        found = (part.estimates[graph] or part.nearest_estimates.get(graph) for part in manifest.parts)
+        if len(estimates := [each for each in found if each]) == len(manifest.parts):
+            speed = tokens * 1e6 / max(sum(each.microseconds for each in estimates), 1)
+            figures = f"{speed:,.0f} tokens/s, {sum(each.uncosted_ops for each in estimates)} ops not costed"
+            show(f"  Qualcomm's estimate for {graph}: {figures}{stand_in_text(estimates[0], manifest.soc)}")
+        elif graph == DECODE and (offer := estimate_offer(manifest.soc, manifest.notes)):
+            show(f"  Qualcomm's estimate: {offer}")
     show(*(f"  Note: {note}" for note in manifest.notes))
 
 

@@ -91,6 +91,11 @@ check_options = group(
     ),
     min_snr,
 )
+estimate = click.option(
+    "--estimate/--no-estimate",
+    default=None,
+    help="If the chip has no estimator, compile again for the nearest that has. Default: unless --no-verify is given.",
+)
 sdk_options = group(
     sdk,
     click.option("-v", "--verbose", count=True, help="Show the SDK's own log. Twice: also the graph after each stage."),

@@ -82,9 +82,11 @@ def as_lines(outcome: Outcome) -> Iterator[str]:
 def _figures(outcome: Outcome) -> dict[str, str]:
     if (result := outcome.result) is None:
         return {}
-    uncosted = f" + {count} uncosted ops" if (count := result.estimate and result.estimate.uncosted_ops) else ""
+    estimate = result.estimate or result.nearest_estimate
+    uncosted = f" + {count} uncosted ops" if (count := estimate and estimate.uncosted_ops) else ""
+    stand_in = f" (on {estimate.soc}, the nearest chip)" if estimate and not result.estimate else ""
     texts = (
-        result.estimate and f"{result.estimate.microseconds / 1000:.3f} ms{uncosted}",
+        estimate and f"{estimate.microseconds / 1000:.3f} ms{uncosted}{stand_in}",
         size_text(result.size_bytes),
         result.snr_db and f"{min(result.snr_db.values())} dB",
         ", ".join(f"{name} {change:+.1f}%" for name, change in outcome.change_percent.items()),

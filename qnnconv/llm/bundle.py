@@ -33,7 +33,7 @@ from qnnconv.search.repair import MAX_WHOLE_SECONDS, build_checked
 
 def _convert_llm(source: PathLike, options: BundleOptions) -> Manifest:
     """Convert a decoder with a KV cache, given as an .onnx file or its folder, to a bundle that `Generator` runs."""
-    soc, export = find_soc(options.soc), Export(source)
+    soc, export = find_soc(options.soc, options.sdk), Export(source)
     context, chunk = options.lengths(export.longest_context)
     tokenizer_file = _tokenizer_file(export, options)
     tokenizer = Tokenizer(tokenizer_file)
@@ -74,9 +74,11 @@ def _convert_llm(source: PathLike, options: BundleOptions) -> Manifest:
                 Subject(make, [str(y.name) for y in graph.outputs], samples, None, min_snr, quantizes)
                 for make, graph, samples in zip(makers, graphs, runner.samples(*graphs))
             ]
-            binary = build_checked(graphs, subjects, plan, toolchain, path, options.verify, checked_blocks).binary
+            binary = build_checked(
+                graphs, subjects, plan, toolchain, path, options.verify, checked_blocks, options.estimate
+            ).binary
             kept = [layer for layer in layers if layer < export.layers]
-            parts.append(Part(path.name, kept, path.stat().st_size, binary.estimates))
+            parts.append(Part(path.name, kept, path.stat().st_size, binary.estimates, dict(binary.nearest_estimates)))
             notes += [f"{path.name}, {graph.name}: {note}" for graph in binary.graphs for note in graph.notes]
         if options.verify is not False:
             with toolchain.step("Comparing with the source model"):

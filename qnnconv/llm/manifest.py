@@ -1,6 +1,6 @@
 """manifest.json: what a bundle holds, and how to drive it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from qnnconv.errors import QnnconvError
@@ -19,6 +19,7 @@ class Part:
     layers: list[int]
     size_bytes: int
     estimates: dict[str, Estimate | None]  # by graph
+    nearest_estimates: dict[str, Estimate | None] = field(default_factory=dict)  # on the chip that they name
 
 
 @dataclass

@@ -27,6 +27,7 @@ class BundleOptions:
     emulator: bool = True  # whether to write the second binaries that the x86 emulator runs
     verify: bool | None = None  # as for `convert`
     min_snr: float | None = None
+    estimate: bool | None = None  # as for `convert`
     sdk: PathLike | None = None
     verbose: int = 0
     progress: Callable[[str], None] = lambda stage: None

@@ -28,7 +28,9 @@ def write_binary(model: Model, options: Options, toolchain: Toolchain, draft: Pa
     graph, samples = pipeline.load(model, options)
     plan = find_plan(model, options, graph, samples, toolchain)
     subject = Subject.of_model(model, options, samples)
-    binary, plan, (snr_db,), (tried,) = build_checked([graph], [subject], plan, toolchain, draft, options.verify)
+    binary, plan, (snr_db,), (tried,) = build_checked(
+        [graph], [subject], plan, toolchain, draft, options.verify, estimate=options.estimate
+    )
     (final,) = binary.graphs
     if options.tune:
         from qnnconv.search.tuning import write_tuning
@@ -51,6 +53,8 @@ def write_binary(model: Model, options: Options, toolchain: Toolchain, draft: Pa
         inputs=list(map(Port.of, final.inputs)),
         outputs=list(map(Port.of, final.outputs)),
         estimate=binary.estimates[final.name],
+        nearest_estimate=binary.nearest_estimates.get(final.name),
+        scratch_bytes=binary.scratch_bytes,
         ops=dict(Counter(tensor.op for tensor in final.order() if tensor.inputs)),
         rewrites=dict(final.rewrites),
         notes=final.notes,

@@ -1,10 +1,10 @@
 """Several graphs in one binary: several shapes of one model, or several models, with equal weights stored once."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from qnnconv import pipeline
 from qnnconv.checking.subject import Subject
@@ -44,10 +44,17 @@ class Variant:
     calibration: "Arrays | None" = None
 
 
-class Combined(NamedTuple):
+@dataclass(frozen=True)
+class Combined:
+    """It unpacks as `info, estimates, notes`."""
+
     info: BinaryInfo
     estimates: dict[str, Estimate | None]  # by graph
     notes: list[str]
+    nearest_estimates: dict[str, Estimate | None]  # for a chip with no estimator, those on the chip that they name
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.info, self.estimates, self.notes))
 
 
 def combine(
@@ -58,6 +65,7 @@ def combine(
     emulator: bool = True,
     verify: bool | None = None,
     min_snr: float | None = None,
+    estimate: bool | None = None,
     sdk: PathLike | None = None,
     verbose: int = 0,
     progress: Callable[[str], None] = lambda stage: None,
@@ -66,7 +74,7 @@ def combine(
 
     With `emulator`, a second binary that the x86 emulator can load is written beside it.
     """
-    chip, notes = find_soc(soc), list[str]()
+    chip, notes = find_soc(soc, sdk), list[str]()
     if not graphs or not all(re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) for name in graphs):
         raise UsageError(f"give one or more graphs, each named like a C identifier, not {list(graphs)}")
     if Path(output).suffix.lower() in (".onnx", ".dlc", ".npz", ".npy"):
@@ -97,7 +105,7 @@ def combine(
             graph.name = name
             translated.append(graph)
             subjects.append(Subject.of_model(model, options, samples, name))
-        binary, _, snr_db, _ = build_checked(translated, subjects, plan, toolchain, draft, verify)
+        binary, _, snr_db, _ = build_checked(translated, subjects, plan, toolchain, draft, verify, estimate=estimate)
         for graph, ratios in zip(binary.graphs, snr_db):
             graph.notes += [f"{port!r} has an SNR of {ratio} dB" for port, ratio in ratios.items()]
             notes += [f"{graph.name}: {note}" for note in graph.notes]
@@ -106,4 +114,4 @@ def combine(
             notes.append(f"{second.name} is for the x86 emulator alone, which cannot load shared weights")
         staged.remove(filter(None, [find_emulator_binary(Path(output))]))
         with Session(draft, sdk) as session:
-            return Combined(session.info, binary.estimates, notes)
+            return Combined(session.info, binary.estimates, notes, dict(binary.nearest_estimates))

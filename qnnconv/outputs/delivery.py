@@ -27,7 +27,7 @@ def toolchain_for(options: Options) -> Toolchain:
 
 def convert_with(source: ModelSource, options: Options) -> "Result":
     """Convert an ONNX model, given as a path or a ModelProto, to a QNN context binary."""
-    find_soc(options.soc)
+    find_soc(options.soc, options.sdk)
     with toolchain_for(options) as toolchain:
 
         def build(model: "Model", drafted: Options, draft: Path) -> "Result":

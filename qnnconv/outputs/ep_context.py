@@ -44,20 +44,33 @@ def write_ep_context(model: Model, options: Options, toolchain: Toolchain, draft
             context.add_part(part, None if embedded else part.binary.replace(beside))
         for tuning in folder.glob("*/*.json"):
             tuning.replace(draft.with_name(tuning.name))
-        draft.write_bytes(context.finish())
+    # The emulator refuses to load parts that share their scratch memory, so they do only if asked, and after the check.
+    if len(split.parts) == 1:
+        context.declare_scratch()
+    draft.write_bytes(context.finish())
     result = _joint_result(support, split, draft)
     if options.verify:
-        from qnnconv.outputs.ep_context_check import verify_in_onnx_runtime
+        from qnnconv.outputs.ep_context_check import CannotRunHere, verify_in_onnx_runtime
 
         options.progress("Verifying")
         wanted = feeds.on_cpu(support.outputs)(feeds.sample)
-        result.snr_db = verify_in_onnx_runtime(draft, feeds.sample, wanted, options)
+        try:
+            result.snr_db = verify_in_onnx_runtime(draft, feeds.sample, wanted, options, toolchain)
+        except CannotRunHere as reason:
+            result.notes.append(f"the model as a whole was not run in ONNX Runtime, since {reason}")
+    if len(split.parts) > 1 and options.share_scratch:
+        context.declare_scratch()
+        result.size_bytes -= draft.stat().st_size
+        result.size_bytes += draft.write_bytes(context.finish())
+        if result.scratch_bytes:
+            result.notes.append("the parts share their scratch memory, so the model loads only on a device")
+    elif saved := sum(part.result.scratch_bytes for part in split.parts) - result.scratch_bytes:
+        result.notes.append(f"--share-scratch would save {saved / 1e6:.1f} MB of a device's memory")
     return result
 
 
 def _joint_result(support: SupportAnalysis, split: Split, draft: Path) -> Result:
     results = [part.result for part in split.parts]
-    estimates = [each.estimate for each in results if each.estimate]
     beside = sorted(file.name for file in draft.parent.glob("*.bin"))
     notes = [note for each in results for note in each.notes] + _cpu_notes(support, split)
     notes += [f"keep {', '.join(beside)} beside the model"] if beside else []
@@ -67,7 +80,9 @@ def _joint_result(support: SupportAnalysis, split: Split, draft: Path) -> Result
         size_bytes=sum(draft.with_name(name).stat().st_size for name in (draft.name, *beside)),
         inputs=support.inputs,
         outputs=[_port(support, name) for name in support.outputs],
-        estimate=_total(estimates) if estimates else None,
+        estimate=_total([each.estimate for each in results]),
+        nearest_estimate=_total([each.nearest_estimate for each in results]),
+        scratch_bytes=max(each.scratch_bytes for each in results),
         floor_cycles=sum(each.floor_cycles or 0 for each in results) or None,
         ops=dict(sum((Counter(each.ops) for each in results), Counter[str]())),
         rewrites=dict(sum((Counter(each.rewrites) for each in results), Counter[str]())),
@@ -92,8 +107,10 @@ def _input_ranges(support: SupportAnalysis, split: Split) -> dict[str, InputRang
     }
 
 
-def _total(estimates: list[Estimate]) -> Estimate:
-    socs, *figures = zip(*map(dataclasses.astuple, estimates))
+def _total(estimates: list[Estimate | None]) -> Estimate | None:
+    if not all(estimates):
+        return None
+    socs, *figures = zip(*(dataclasses.astuple(each) for each in estimates if each))
     return Estimate(socs[0], *map(sum, figures))
 
 

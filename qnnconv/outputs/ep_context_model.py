@@ -24,6 +24,7 @@ class ContextModel:
     def __init__(self, support: SupportAnalysis, cpu_nodes: Sequence[int]) -> None:
         source = support.source.proto
         self._support = support
+        self._scratch: list[tuple[pb.NodeProto, int]] = []
         self.proto = pb.ModelProto(ir_version=IR_VERSION, producer_name="qnnconv", producer_version=__version__)
         self.proto.metadata_props.extend(source.metadata_props)
         opsets = {"": OPSET, "com.microsoft": 1} | (dict(support.scope.opsets) if cpu_nodes else {})
@@ -44,6 +45,7 @@ class ContextModel:
         node = graph.node.add(op_type="EPContext", domain="com.microsoft", name=names.get_unique_name("htp_part"))
         node.input.extend(each.inner.name for each in part.inputs)
         node.output.extend(each.inner.name for each in part.outputs)
+        self._scratch.append((node, part.result.scratch_bytes))
         for name, number in {"main_context": 1, "embed_mode": int(beside is None)}.items():
             node.attribute.add(name=name, type=pb.AttributeProto.INT, i=number)
         texts = {
@@ -60,6 +62,11 @@ class ContextModel:
         ports = [each.inner for each in (*part.inputs, *part.outputs)]
         declared = {info.name for info in (*graph.input, *graph.output, *graph.value_info)}
         graph.value_info.extend(value_info(port) for port in ports if port.name not in declared)
+
+    def declare_scratch(self) -> None:
+        """ONNX Runtime then gives all the parts one spill-fill buffer, of the largest size."""
+        for node, size in self._scratch:
+            node.attribute.add(name="max_size", type=pb.AttributeProto.INT, i=size)
 
     def finish(self) -> bytes:
         graph = self.proto.graph

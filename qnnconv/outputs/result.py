@@ -35,4 +35,6 @@ class Result:
     input_ranges: dict[str, InputRange] = field(default_factory=dict)  # for the inputs that hold numbers
     layers: Layers | None = None  # measured for an HTML report with --verify
     floor_cycles: int | None = None  # the least that arithmetic and memory traffic allow, where the limits are known
+    nearest_estimate: Estimate | None = None  # where `estimate` is None: the same graph's on the chip that it names
+    scratch_bytes: int = 0  # the spill-fill buffer that a device allocates beside the binary
     cached: bool = False  # whether it came from the cache

@@ -60,7 +60,7 @@ class Plan:
     def from_options(cls, options: Options) -> "Plan":
         """For `--precision auto` it is where the search starts."""
         return cls(
-            soc=find_soc(options.soc),
+            soc=find_soc(options.soc, options.sdk),
             min_snr=DEFAULT_MIN_SNR if options.min_snr is None else options.min_snr,
             io_layout=options.io_layout,
             io_type=options.io_type,

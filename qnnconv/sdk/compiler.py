@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from qnnconv.errors import QnnconvError, SdkError, SdkKilled, SdkRejection
 from qnnconv.graph import Graph, Tensor
@@ -54,6 +54,9 @@ class Binary(NamedTuple):
     graphs: Sequence[Graph]  # as the SDK was given them
     estimates: dict[str, Estimate | None]  # by graph; None where the SDK has no estimator for the chip
     sdk_version: str
+    arch: int = 0  # this and the next are read back from the file, if one was written
+    scratch_bytes: int = 0  # the spill-fill buffer that a device allocates beside the binary
+    nearest_estimates: Mapping[str, Estimate | None] = {}  # another chip's, where they were asked for
 
 
 def shares_weights(graphs: Sequence[Graph], soc: Soc) -> bool:
@@ -80,12 +83,12 @@ def compile_graphs(
             process.ask("context.finalize")
             meanwhile()
             estimates[graph.name] = _estimate(soc, _await_finalize(process, nodes))
-        if path is not None:
-            _save(process, path)
-        return Binary(graphs, estimates, version_of(process.call("build_id")))
+        needs = {} if path is None else _save(process, soc, path)
+        return Binary(graphs, estimates, version_of(process.call("build_id")), **needs)
 
 
-def _save(process: SdkProcess, path: Path) -> None:
+def _save(process: SdkProcess, soc: Soc, path: Path) -> dict[str, Any]:
+    """Returns what the file says that it needs of a device."""
     size = process.call("context.binary_size")
     _require_loadable(size)
     with path.open("wb") as file:
@@ -93,6 +96,14 @@ def _save(process: SdkProcess, path: Path) -> None:
             os.posix_fallocate(file.fileno(), 0, size)
         file.truncate(size)
         file.truncate(process.call("context.write_binary", path=str(path), size=size))
+    built_for = process.call("open_binary", system_library=str(process.sdk.library("QnnSystem")), path=str(path))
+    if built_for["soc_model"] not in (soc.model, None):
+        raise QnnconvError(
+            f"the SDK built for SoC model {built_for['soc_model']}, not for {soc.name}. Convert on an x86-64 machine"
+        )
+    needs = process.call("binary.needs")
+    _require_loadable(size, needs["scratch_bytes"])
+    return needs
 
 
 def _weight_bytes(graph: Graph) -> int:
@@ -100,10 +111,11 @@ def _weight_bytes(graph: Graph) -> int:
     return sum(x.size * (x.encoding.bits if x.encoding else 8 * x.dtype.itemsize) // 8 for x in constants)
 
 
-def _require_loadable(size: int) -> None:
-    if size > MAX_BINARY_BYTES:
+def _require_loadable(size: int, scratch: int = 0) -> None:
+    if size + scratch > MAX_BINARY_BYTES:
+        taken = f"{size / 1e9:.2f} GB" + (f" and {scratch / 1e9:.2f} GB of scratch memory" if scratch else "")
         raise QnnconvError(
-            f"the binary would take {size / 1e9:.2f} GB, and a device loads at most {MAX_BINARY_BYTES / 1e9:g} GB. "
+            f"the binary would take {taken}, and a device loads at most {MAX_BINARY_BYTES / 1e9:g} GB. "
             "Quantize it with --precision, cut it with --outputs, or for a language model use `qnnconv llm`"
         )
 
@@ -175,6 +187,6 @@ def _estimate(soc: Soc, events: list[tuple[int, int]]) -> Estimate | None:
         return None
     microseconds = (
         total(Event.SIMULATED_MICROSECONDS) or cycles // ESTIMATOR_MHZ[soc.model]
-    )  # SDK 2.49 gives only cycles
+    )  # SDK 2.49 and older give only cycles
     traffic = (Event.READ_BYTES, Event.SPILL_BYTES, Event.FILL_BYTES, Event.WRITTEN_BYTES)
     return Estimate(soc.name, cycles, microseconds, total(Event.UNCOSTED_OPS), *map(total, traffic))

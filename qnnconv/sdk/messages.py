@@ -5,6 +5,7 @@ from typing import IO, Any
 
 Message = dict[str, Any]
 HTP_BACKEND = 6  # its QNN backend ID
+IN_A_CONTAINER = "in a Linux x86-64 container (docker run --platform linux/amd64)"  # advice that both sides give
 INPUT, OUTPUT, NATIVE, STATIC = 0, 1, 3, 4  # Qnn_TensorType_t: written by the app, read by it, inner, and constant
 
 

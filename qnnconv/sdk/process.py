@@ -29,6 +29,7 @@ class SdkProcess:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._child = start_child(
             [sys.executable, "-I", "-S", "-c", _START, str(Path(__file__).parents[2])],
+            env=self.sdk.environment(),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=None if self.verbose else self._log,

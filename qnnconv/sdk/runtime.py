@@ -168,6 +168,7 @@ class Session:
             self._process.call("load_binary")
         except SdkError as error:
             needs = f"it is damaged, or this SDK is older than the {self.info.sdk_version} that built it"
+            needs += "" if ON_EMULATOR else ", or it is for another chip than this machine's"
             if may_need_emulator_binary and not emulator_binary:
                 needs += (
                     ", or its graphs share weights, which the emulator cannot load. "

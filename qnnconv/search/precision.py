@@ -19,6 +19,7 @@ from qnnconv.passes.quantize.calibrating import calibrate
 from qnnconv.passes.quantize.simulation import Simulation
 from qnnconv.samples.samples import Samples
 from qnnconv.sdk.chips import estimator_for
+from qnnconv.sdk.probes import why_not_run
 from qnnconv.sdk.toolchain import Toolchain
 from qnnconv.search.mixing import Mixer
 
@@ -48,12 +49,12 @@ def choose_precision(graph: Graph, start: Plan, subject: Subject, toolchain: Too
             else:
                 estimate = binary.estimates[trial.name]
                 built.append((max(estimate.cycles if estimate else 0, floor_cycles(trial)), plan, trial, path))
-        best = 0.0
+        best, extent = 0.0, Extent.NOTHING if why_not_run(soc, toolchain) else Extent.WHOLE
         for _, plan, trial, path in sorted(built, key=lambda each: each[0]):
             toolchain.progress(f"Trying {describe(plan)}")
             if not soc.has_estimator:
                 pipeline.build([trial], plan, [samples], quiet, path)
-            reached = min(checker.judge(trial, plan, path, Extent.WHOLE).snr_db, default=0)
+            reached = min(checker.judge(trial, plan, path, extent).snr_db, default=0)
             if reached >= target + (SPARE_DB if plan.precision_by_group else 0):
                 return plan
             best = best if plan.precision_by_group else max(best, reached)

@@ -17,6 +17,8 @@ from qnnconv.passes.canonicalize import canonicalize
 from qnnconv.passes.plan import Plan
 from qnnconv.samples.arrays import Sample
 from qnnconv.sdk.compiler import Binary, compile_graphs, shares_weights
+from qnnconv.sdk.nearest import estimating_nearest
+from qnnconv.sdk.probes import why_not_for_this_npu, why_nothing_runs
 from qnnconv.sdk.toolchain import Toolchain
 
 MAX_WHOLE_SECONDS = 60  # beyond this estimate of the emulator's time, only the distinct blocks are run
@@ -49,13 +51,16 @@ def build_checked(
     path: Path,
     verify: bool | None,
     checked_blocks: set[Hashable] | None = None,
+    estimate: bool | None = False,
 ) -> Checked:
     """As `pipeline.build`, and the binary is checked. If it fails, it is repaired or refused.
 
     `verify` is True to run all of it whatever that costs, and False to run none. Binaries that share a set of
-    `checked_blocks` are parts of one long run, and leave out the blocks that earlier ones had.
+    `checked_blocks` are parts of one long run, and leave out the blocks that earlier ones had. `estimate` is as in
+    `Options`.
     """
     builder = Builder(graphs, subjects, plan, toolchain, path, verify, checked_blocks)
+    builder.estimates_nearest = not plan.soc.has_estimator and (verify is not False if estimate is None else estimate)
     attempt, notes = builder.attempt(plan, graphs), list[str]()
     if attempt.failure:
         attempt, notes = _repair(builder, attempt)
@@ -85,6 +90,9 @@ class Builder:
         self.subjects, self.toolchain, self.path, self.verify = subjects, toolchain, path, verify
         self._checked_blocks = checked_blocks
         self._checkers: dict[Subject, Checker] = {}
+        self.estimates_nearest = False
+        self._has_tried_machine = False
+        self.why_not_run = None if verify is False else why_not_for_this_npu(plan.soc, toolchain)
         for graph, subject in zip(graphs, subjects):
             if verify is not False or subject.has_gate:
                 pipeline.run_stages(graph, plan, subject.samples, toolchain, until=canonicalize)
@@ -100,6 +108,8 @@ class Builder:
         return self._checkers[subject]
 
     def extent(self, final: Graph) -> Extent:
+        if self.why_not_run:
+            return Extent.NOTHING
         if self.verify is not None:
             return Extent.WHOLE if self.verify else Extent.NOTHING
         if self._checked_blocks is not None:
@@ -116,6 +126,13 @@ class Builder:
             binary = pipeline.build(graphs, plan, [each.samples for each in self.subjects], toolchain, self.path)
         except (SdkError, SdkKilled, SdkRejection) as error:
             return Attempt(plan, None, self._not_compiled(plan, error))
+        if not self.estimates_nearest:
+            return self._checked(plan, binary, toolchain)
+        with estimating_nearest(binary.graphs, plan.soc, plan.choices.level, toolchain) as estimates:
+            tried = self._checked(plan, binary, toolchain)
+            return tried if tried.failure else tried._replace(binary=binary._replace(nearest_estimates=estimates()))
+
+    def _checked(self, plan: Plan, binary: Binary, toolchain: Toolchain) -> Attempt:
         verdicts: list[Verdict | None] = []
         for subject, final in zip(self.subjects, binary.graphs):
             is_checked = self.verify is not False or subject.has_gate
@@ -135,12 +152,25 @@ class Builder:
                 if subject.samples.are_made_up:
                     return next(self.on_other_inputs(subject, final, plan, path, other_sizes=True), None)
                 raise QnnconvError(f"the model cannot run on the inputs given: {error}") from None
+            if (
+                verdict.fault is Fault.MISCOMPILED
+                and extent is not Extent.NOTHING
+                and self._finds_machine_at_fault(plan)
+            ):
+                return self.judge(subject, final, plan, binary)
             if verdict.fault is Fault.INACCURATE and subject.samples.are_made_up:
                 # One draw may be unlucky, so two more outvote it.
                 others = self.on_other_inputs(subject, final, plan, path, other_sizes=False)
                 if (first := next(others, None)) and not (first.fault or any(other.fault for other in others)):
                     return first
         return verdict
+
+    def _finds_machine_at_fault(self, plan: Plan) -> bool:
+        """After the first run that fails: whether the simplest binary fails here too."""
+        if not self._has_tried_machine:
+            self._has_tried_machine = True
+            self.why_not_run = why_nothing_runs(plan.soc, self.toolchain)
+        return bool(self.why_not_run)
 
     def on_other_inputs(
         self, subject: Subject, final: Graph, plan: Plan, path: Path, other_sizes: bool
@@ -171,6 +201,8 @@ class Builder:
             notes.append("the SNR was measured on the one calibration sample, so it flatters")
         if self.extent(final) is Extent.BLOCKS:
             notes.append("the emulator ran each distinct block once, and the SNR is simulated. --verify runs the whole")
+        elif self.why_not_run:
+            notes.append(f"the binary was not run, and the SNR is simulated, since {self.why_not_run}")
         elif self.extent(final) is Extent.NOTHING:
             notes.append("the SNR is simulated, since --no-verify runs nothing on the emulator")
         return notes
@@ -191,7 +223,7 @@ def _repair(builder: Builder, attempt: Attempt) -> tuple[Attempt, list[str]]:
     from qnnconv.search.remedies import Remedies
 
     notes: list[str] = []
-    remedies = Remedies(builder.toolchain, runs=builder.verify is not False)
+    remedies = Remedies(builder.toolchain, runs=builder.verify is not False and not builder.why_not_run)
     with builder.toolchain.step("Repairing"):
         for _ in range(MAX_REPAIRS):
             if (failure := attempt.failure) is None:

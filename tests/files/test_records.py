@@ -25,12 +25,19 @@ def stored(name):
     return json.loads((STORED / name).read_text())
 
 
+def keeps(new, old):
+    """Whether everything that was stored is still written. A format may gain fields."""
+    if isinstance(old, dict):
+        return all(key in new and keeps(new[key], value) for key, value in old.items())
+    return len(new) == len(old) and all(map(keeps, new, old)) if isinstance(old, list) else new == old
+
+
 def test_a_report(tmp_path):
     assert vars(read_estimate(STORED / "report.json")) == stored("report.json")["estimate"]
     result = from_plain(Result, stored("report.json"))
     assert (result.inputs[0].shape, result.inputs[0].dtype.itemsize) == ((1, 1, 8, 8), 2)
     write_report(result, Options(), tmp_path / "report.json")
-    assert (tmp_path / "report.json").read_text() == (STORED / "report.json").read_text()
+    assert keeps(json.loads((tmp_path / "report.json").read_text()), stored("report.json"))
 
 
 def test_a_batch_report():
@@ -39,7 +46,7 @@ def test_a_batch_report():
     assert (name, figures.size_bytes, figures.estimate.soc) == ("digits-SA8255-fp16", 106496, "SA8255")
     outcomes = [summaries.Outcome(**job | {"result": from_plain(Result, job["result"])}) for job in jobs]
     assert outcomes[0].result.layers.passed
-    assert summaries.as_json(outcomes) == (STORED / "batch_report.json").read_text()
+    assert keeps(json.loads(summaries.as_json(outcomes)), stored("batch_report.json"))
 
 
 def test_a_tuning_file(tmp_path):
@@ -51,7 +58,7 @@ def test_a_bundles_manifest(tmp_path):
     manifest = read_manifest(STORED)
     assert manifest.estimated_seconds("decode") == 68e-6
     manifest.write(tmp_path / "manifest.json")
-    assert (tmp_path / "manifest.json").read_text() == (STORED / "manifest.json").read_text()
+    assert keeps(json.loads((tmp_path / "manifest.json").read_text()), stored("manifest.json"))
 
 
 def test_what_inspect_prints():

@@ -10,7 +10,10 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
+import numpy as np
+import onnx
 import pytest
+from support import make_model, normal
 
 import qnnconv
 
@@ -68,7 +71,8 @@ class Service(ThreadingHTTPServer):
 
     def outputs(self):
         self.binary.write_bytes(self.model)
-        results = qnnconv.run(self.binary, {name: samples[0] for name, samples in self.inputs.items()})
+        graph = self.job.options.partition("context_enable_graphs=")[2] or None
+        results = qnnconv.run(self.binary, {name: samples[0] for name, samples in self.inputs.items()}, graph=graph)
         with h5py.File(content := io.BytesIO(), "w") as file:
             datasets.dataset_entries_to_h5({name: [y + self.noise] for name, y in results.items()}, file)
         return content.getvalue()
@@ -144,6 +148,28 @@ def test_verify_follows_the_layout_and_types_at_the_binarys_ports(cli, service, 
     run = cli("hub", "verify", binary, digits, "--inputs", tmp_path / "digits_inputs.npz", "--io-layout", "nhwc")
     assert run.exit_code == 0, run.output
     assert (service.inputs["image"][0].shape, service.inputs["image"][0].dtype) == ((1, 8, 8, 1), "uint16")
+
+
+def test_verify_takes_one_graph_of_several(cli, service, digits, tmp_path):
+    other = make_model("y = Relu(x)", {"x": normal(1, 8)})
+    qnnconv.combine({"other": other, "digits": digits}, binary := tmp_path / "both.bin", soc="SA8255", verify=False)
+    assert "Choose with --graph" in cli("hub", "verify", binary, digits).output
+    run = cli("hub", "verify", binary, digits, "--graph", "digits")
+    assert run.exit_code == 0, run.output
+    assert "'logits'" in run.output
+
+
+def test_profile_sends_indices_that_are_in_range(cli, service, tmp_path):
+    inputs = {"ids": np.array([[2, 0, 1]]), "x": normal(1, 3, 8)}
+    onnx.save(make_model("e = Gather(t, ids)  y = Add(e, x)", inputs, t=normal(3, 8)), tmp_path / "m.onnx")
+    qnnconv.convert(tmp_path / "m.onnx", binary := tmp_path / "m.bin", report=tmp_path / "m.json")
+    run = cli("hub", "profile", binary, "--estimate", tmp_path / "m.json")
+    assert all(text in run.output for text in ("Ran on Phone", "for SA8255"))
+    assert list(service.inputs) == ["ids", "x"]
+    assert service.outputs()  # the emulator, like a device, aborts on an index that is out of range
+    np.savez(tmp_path / "in.npz", **inputs)
+    assert cli("hub", "profile", binary, "--inputs", tmp_path / "in.npz").exit_code == 0
+    assert service.inputs["ids"][0].tolist() == [[2, 0, 1]]
 
 
 def test_nothing_is_uploaded_that_cannot_run(cli, service, binary, digits, tmp_path, hostile_model):

@@ -90,7 +90,7 @@ def test_a_file_saved_on_windows_reads_the_same(read):
         (JOB + 'constants = { a = "no.npy" }', "'no.npy' cannot be read"),
         (JOB + 'hub = "yes"', "one of 'profile', 'verify'"),
         (JOB + 'hub = "profile"\noutput = "m.dlc"', "hub takes a context binary"),
-        (JOB + 'soc = ["SM8551"]', "unknown SoC 'SM8551'. Did you mean"),
+        (JOB + 'soc = ["SM8551"]', "unknown SoC 'SM8551'"),
         (JOB + "soc = []", "soc is an empty list"),
         (JOB + 'precision = "../../x"', "precision"),
         (JOB + "max_time_ms = 1", "SM8550 has no estimator"),

@@ -22,7 +22,7 @@ def bundle(exports, tmp_path_factory):
     @functools.cache
     def convert(name, **options):
         folder = tmp_path_factory.mktemp("bundle")
-        qnnconv.convert_llm(exports / name, folder, context=64, chunk=16, **options)
+        qnnconv.convert_llm(exports / name, folder, context=64, chunk=16, **{"estimate": False, **options})
         return folder
 
     return convert

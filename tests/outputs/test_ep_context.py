@@ -48,6 +48,27 @@ def assert_same(got, expected):
     assert all((got[name] == expected[name]).all() for name in expected if name not in numbers)
 
 
+def test_nodes_declare_their_scratch_memory_unless_the_emulator_would_then_refuse_the_model(tmp_path, run):
+    inputs = {"x": normal(1, 32, 512, 512)}  # 17 MB in fp16, which is more than the chip's own memory holds
+    nodes = "a = Relu(x)  m = ReduceMax(a)  b = Sub(a, m)  c = ReduceMin(b, axes)  d = Neg(c)  y = Abs(d)"
+    model, path = make_model(nodes, inputs, axes=np.int64([2, 3])), tmp_path / "m.onnx"
+
+    def declared(**options):
+        scratch = qnnconv.convert(model, path, verify=False, **options).scratch_bytes
+        assert 1e6 < scratch < 1e8
+        return [
+            each.i / scratch
+            for node in onnx.load(path).graph.node
+            for each in node.attribute
+            if each.name == "max_size"
+        ]
+
+    assert declared() == [1]
+    assert declared(cpu_nodes=["Neg"], share_scratch=True) == [1, 0]
+    assert declared(cpu_nodes=["Neg"]) == []
+    assert_same(run(path, inputs), cpu_values(model, inputs))
+
+
 def test_onnx_runtime_loads_a_plain_binary(tmp_path, run):
     inputs = {"x": X, "i": np.int64([3, -1])}
     model = make_model("rows = Gather(x, i)  y = MatMul(rows, w)", inputs, w=normal(8, 5))

@@ -62,7 +62,7 @@ def cpu_values(model, inputs):
 
 def htp_values(model, inputs, **options):
     with tempfile.TemporaryDirectory() as folder:
-        qnnconv.convert(model, binary := Path(folder, "model.bin"), **{"cache": False, **options})
+        qnnconv.convert(model, binary := Path(folder, "model.bin"), **{"cache": False, "estimate": False, **options})
         return qnnconv.run(binary, as_arrays(inputs))
 
 

@@ -20,13 +20,14 @@ class Figures:
     soc: str
     size_bytes: int
     estimate: Estimate | None
+    nearest_estimate: Estimate | None = None
 
 
 def read_estimate(path: PathLike) -> Estimate:
     report = read_record(path, Figures, HEADER, UsageError(f"{path} is not a JSON file that --report wrote"))
-    if report.estimate is None:
-        raise UsageError(f"{path} has no estimate, as the SDK has no estimator for {report.soc}")
-    return report.estimate
+    if estimate := report.estimate or report.nearest_estimate:
+        return estimate
+    raise UsageError(f"{path} has no estimate, as {report.soc} has no estimator. Convert with --estimate")
 
 
 def write_report(result: Result, options: Options, draft: Path) -> None:

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, tostring
 from qnnconv import __version__
 from qnnconv.checking.layer_table import Layers
 from qnnconv.files.text import printable
-from qnnconv.outputs.report.terminal import estimate_text, range_texts, size_text
+from qnnconv.outputs.report.terminal import estimate_offer, estimate_text, range_texts, size_text, stand_in_text
 from qnnconv.outputs.result import Result
 from qnnconv.samples.arrays import Port
 from qnnconv.samples.snr import EXACT
@@ -52,11 +52,12 @@ def _sections(result: Result) -> Iterator[Sequence[Child]]:
 
 
 def _estimates(result: Result) -> Iterator[Sequence[Child]]:
-    if (estimate := result.estimate) is None:
-        yield "Estimated time", _tag("p", f"The SDK has no estimator for {result.soc}. It has one for SA8255.")
+    if (estimate := result.estimate or result.nearest_estimate) is None:
+        offer = estimate_offer(result.soc, result.notes)
+        yield "Estimated time", _tag("p", f"There is {offer}." if offer else "The SDK gave none.")
         return
     cycles = {"Estimate": estimate.cycles}
-    remark = f"Qualcomm's estimate is {estimate_text(estimate)}."
+    remark = f"Qualcomm's estimate is {estimate_text(estimate)}{stand_in_text(estimate, result.soc)}."
     if floor := result.floor_cycles:
         cycles["Floor"] = floor
         remark += f" That is {estimate.cycles / floor:.1f} times the floor that arithmetic and memory traffic set."
@@ -68,7 +69,8 @@ def _estimates(result: Result) -> Iterator[Sequence[Child]]:
         "Intermediate values spilled": estimate.spill_bytes,
         "Spilled values read back": estimate.fill_bytes,
     }
-    yield "Estimated memory traffic", _chart("Between the NPU and DDR", "Bytes", traffic)
+    whose = "the NPU" if result.estimate else f"{estimate.soc}'s NPU"
+    yield "Estimated memory traffic", _chart(f"Between {whose} and DDR", "Bytes", traffic)
 
 
 def _layers(layers: Layers) -> Sequence[Child]:

@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING
 
 from qnnconv.outputs.result import InputRange, Result
 from qnnconv.samples.arrays import Port
+from qnnconv.sdk.chips import SOCS
 from qnnconv.sdk.compiler import Estimate
+from qnnconv.sdk.nearest import NO_ESTIMATE
 
 if TYPE_CHECKING:
     from qnnconv.sdk.runtime import BinaryInfo
@@ -20,8 +22,10 @@ def summary(result: Result) -> Iterator[str]:
     yield from _ports("Input", result.inputs, MAX_PORTS_SHOWN)
     yield from _ports("Output", result.outputs, MAX_PORTS_SHOWN)
     yield from (row("Range", f"{name!r} {text}") for name, text in list(range_texts(result).items())[:MAX_PORTS_SHOWN])
-    if estimate := result.estimate:
-        yield row("Estimate", estimate_text(estimate))
+    if estimate := result.estimate or result.nearest_estimate:
+        yield row("Estimate", estimate_text(estimate) + stand_in_text(estimate, result.soc))
+    elif offer := estimate_offer(result.soc, result.notes):
+        yield row("Estimate", offer)
     yield from (row("SNR", f"{name!r} {ratio} dB") for name, ratio in result.snr_db.items())
     yield from (row("Note", note) for note in result.notes)
 
@@ -65,6 +69,18 @@ def _number(value: float) -> str:
 def estimate_text(estimate: Estimate) -> str:
     uncosted = f", leaving out {estimate.uncosted_ops} ops with no known cost" if estimate.uncosted_ops else ""
     return f"{estimate.microseconds / 1000:.3f} ms, {estimate.cycles:,} cycles{uncosted}"
+
+
+def stand_in_text(estimate: Estimate, soc: str) -> str:
+    """What follows a figure that is for another chip than `soc`."""
+    return "" if estimate.soc == soc else f", on {estimate.soc} (the nearest chip to {soc} that has an estimator)"
+
+
+def estimate_offer(soc: str, notes: Sequence[str]) -> str | None:
+    """For a result that has no time: how to get one, unless that has been tried."""
+    if any(NO_ESTIMATE in note for note in notes) or any(each.name == soc and each.has_estimator for each in SOCS):
+        return None
+    return f"none, as {soc} has no estimator. --estimate gives the nearest chip's, by a second compile"
 
 
 def size_text(size: int) -> str:

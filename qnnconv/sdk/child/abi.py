@@ -33,6 +33,8 @@ class Call(IntEnum):
     PROFILE_GET_EVENTS = 30
     PROFILE_GET_SUB_EVENTS = 31
     PROFILE_GET_EVENT_DATA = 32
+    DEVICE_GET_PLATFORM_INFO = 37
+    DEVICE_GET_INFRASTRUCTURE = 39
     DEVICE_CREATE = 40
 
 
@@ -78,11 +80,48 @@ class Event(c.Structure):
 
 
 class GraphInfo(c.Structure):
-    """The fields that all three versions share, then the rest of the largest."""
+    """The fields that all three versions share, then those of version 3."""
 
     _fields_ = (
         ("version", u32), ("name", c.c_char_p), ("input_count", u32), ("inputs", c.POINTER(Tensor)),
-        ("output_count", u32), ("outputs", c.POINTER(Tensor)), ("_later_versions", u64 * 5),
+        ("output_count", u32), ("outputs", c.POINTER(Tensor)), ("_updateable", u64 * 2),
+        ("blob_size", u32), ("blob", ptr), ("_op_indices", u32 * 2),
+    )  # fmt: skip
+
+
+class GraphBlob(c.Structure):
+    """How QnnHtpSystemContext_GraphBlobInfo_t begins."""
+
+    _fields_ = (("version", u32), ("spill_fill_bytes", u64))
+
+
+class ContextBlob(c.Structure):
+    _fields_ = (("version", u32), ("arch", u32))
+
+
+class OnChipDevice(c.Structure):
+    """How QnnHtpDevice_DeviceInfoExtension_t begins."""
+
+    _fields_ = (("type", u32), ("vtcm_size", c.c_size_t), ("soc_model", u32))
+
+
+class HardwareDevice(c.Structure):
+    _fields_ = (
+        ("version", u64), ("_id", u32), ("_type", u32), ("_core_count", u32), ("_cores", ptr),
+        ("extension", c.POINTER(OnChipDevice)),
+    )  # fmt: skip
+
+
+class PlatformInfo(c.Structure):
+    _fields_ = (("version", u64), ("device_count", u32), ("devices", c.POINTER(HardwareDevice)))
+
+
+class PerfInfrastructure(c.Structure):
+    """How QnnHtpDevice_Infrastructure_t begins."""
+
+    _fields_ = (
+        ("type", u32), ("create_power_config_id", c.CFUNCTYPE(u64, u32, u32, ptr)), ("_destroy", ptr),
+        ("set_power_config", c.CFUNCTYPE(u64, u32, ptr)),
     )  # fmt: skip
 
 
@@ -102,7 +141,7 @@ class BinaryInfoV1(c.Structure):
 class BinaryInfoV3(c.Structure):
     _fields_ = (
         *_BINARY_HEAD, ("_blob_version", u32 * 3), *_BINARY_BODY,
-        ("_platform", ptr), ("_metadata_size", u32), ("_metadata", ptr), ("soc_model", u32),
+        ("_platform", ptr), ("blob_size", u32), ("blob", ptr), ("soc_model", u32),
     )  # fmt: skip
 
 

@@ -115,7 +115,9 @@ class Context:
         self.call(Call.CONTEXT_FREE, self.handle, None)
 
     def _begin(self, name: str, settings: list[bytes]) -> None:
-        self.graph = self.call.create(Call.GRAPH_CREATE, self.handle, name.encode(), custom_configs(*settings))
+        configs = custom_configs(*settings)
+        self._keep_alive.append(configs)  # the DLC writer of SDK 2.49 and older reads them only when it finalizes
+        self.graph = self.call.create(Call.GRAPH_CREATE, self.handle, name.encode(), configs)
 
     def _events(self, call: Call, parent: Any) -> list[tuple[int, int]]:
         handles, count, found = c.POINTER(abi.u64)(), abi.u32(), []

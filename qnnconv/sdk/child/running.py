@@ -34,6 +34,14 @@ class Binary:
         build = (self._info.build or b"").decode(errors="replace")
         return {"backend": self._info.backend, "build": build, "soc_model": self.soc_model, "graphs": graphs}
 
+    def needs(self) -> dict[str, int]:
+        """The Hexagon version that it is for, and the DDR that its most demanding graph spills to. 0 if unrecorded."""
+        graphs = [g for g in self._graphs.values() if g.version >= 3 and g.blob_size >= c.sizeof(abi.GraphBlob)]
+        spills = [abi.GraphBlob.from_address(g.blob).spill_fill_bytes for g in graphs]
+        has_blob = self.soc_model is not None and self._info.blob_size >= c.sizeof(abi.ContextBlob)
+        arch = abi.ContextBlob.from_address(self._info.blob).arch if has_blob else 0
+        return {"arch": arch, "scratch_bytes": max(spills, default=0)}
+
     def load(self, backend: Backend) -> None:
         self.call, context = backend.call, abi.ptr()
         device = backend.device(self.soc_model) if self.soc_model else None

@@ -15,7 +15,7 @@ from qnnconv.sdk.messages import Message, receive, send
 
 
 class Server:
-    """A request names a method of this object, of its context or of its binary."""
+    """A request names a method of this object, or of its backend, context or binary."""
 
     backend: Backend
     context: Context
@@ -34,8 +34,9 @@ class Server:
         self.binary = Binary(system_library, path)
         return self.binary.describe()
 
-    def load_binary(self) -> None:
+    def load_binary(self) -> dict[str, bool]:
         self.binary.load(self.backend)
+        return {"burst": self.backend.ask_for_burst()}
 
     def handle(self, request: Message) -> Any:
         owner, _, method = request["call"].rpartition(".")
