@@ -14,7 +14,6 @@ from qnnconv.passes.optimize.tiles import TILE_DEPTH, TILE_HEIGHT, depth_tiles
 from qnnconv.passes.quantize.integer_forms import selects
 
 MAX_TERMS = 63_488  # the longest sum that was right on the emulator; one of 64,000 terms was noise
-REFOLDED_WIDTH = 16  # GroupNorm was right on the emulator for flat images of any multiple of this width
 
 erratum = Errata("Layers")
 
@@ -73,9 +72,8 @@ def repeat_rows_of_flat_image(norm: Tensor) -> Tensor | None:
     """GroupNorm(x) -> Slice(GroupNorm(Concat(x, x))). In 8 or 16 bits, GroupNorm gives noise for an image of up to 8
     rows whose channels fill 3, 5, 7 or any greater odd number of tiles of 32."""
     x, *vectors = norm.inputs
-    _, height, width, channels = x.shape
-    tiles = depth_tiles(channels)
-    if height > TILE_HEIGHT or width % REFOLDED_WIDTH == 0 or tiles == 1 or tiles % 2 == 0 or not _runs_on_codes(norm):
+    height, tiles = x.shape[1], depth_tiles(x.shape[-1])
+    if height > TILE_HEIGHT or tiles == 1 or tiles % 2 == 0 or not _runs_on_codes(norm):
         return None
     taller = fn.concat([x] * (TILE_HEIGHT // height + 1), 1)  # with the same mean and variance
     return fn.slice_axis(norm.with_inputs(taller, *vectors), 1, 0, height)
