@@ -4,7 +4,7 @@ Multiplying by a power of two changes no digit, so a result is as accurate as fp
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from qnnconv.graph import Tensor, Trait
 from qnnconv.graph import functions as fn
 from qnnconv.graph.types import FP16_MAX, INT32
+from qnnconv.passes.fp16.shared_exponents import axes_within
 
 BEYOND = 256  # the exponent of infinity, and negated that of zero; float32 ends well before either
 TOP = 14  # a mantissa stays below 2 to this power, and so clear of what the overflow check takes for a close call
@@ -62,8 +63,9 @@ class Wide(NamedTuple):
         """With one exponent along these axes, at which the largest mantissa is just below 2**top."""
         axes = tuple(axes)
         if all(self.exponent.shape[axis] == 1 for axis in axes):
-            shift = (top - 1) - _exponent_of(fn.reduce("ReduceMax", self.mantissa.apply("Abs"), axes))
-            return Wide(Wide(self.mantissa, shift).narrow(), self.exponent - shift)
+            peaks = fn.reduce("ReduceMax", self.mantissa.apply("Abs"), axes)
+            shift = (top - 1) - _exponent_of(peaks)
+            return Wide(Wide(self.mantissa, shift).narrow(), fn.where(peaks > 0, self.exponent - shift, -BEYOND))
         x = self.normal(3)
         common = fn.reduce("ReduceMax", x.exponent, axes) + ((x.bits or 0) - top)
         return Wide(x.mantissa * _two_to(x.exponent - common), common)
@@ -86,9 +88,14 @@ def can_widen(y: Tensor) -> bool:
     return y.is_a(*_PLAIN_OPS)
 
 
-def widened(y: Tensor, wide: Callable[[Tensor], Wide]) -> Wide | Tensor:
-    """`y` from the wide forms of its inputs. A result that always fits, such as a logarithm, is a plain tensor."""
+def widened(y: Tensor, wide: Callable[[Tensor], Wide], shareable: Collection[int] = ()) -> Wide | Tensor:
+    """`y` from the wide forms of its inputs. A result that always fits, such as a logarithm, is a plain tensor.
+
+    Along the `shareable` axes its values may share an exponent.
+    """
     x = y.inputs[0]
+    if any(y.shape[axis] > 1 for axis in shareable) and (blocks := _in_blocks(y, wide, shareable)) is not None:
+        return blocks
     match y.op:
         case "Cast":
             return _of_integers(y)
@@ -121,6 +128,18 @@ def widened(y: Tensor, wide: Callable[[Tensor], Wide]) -> Wide | Tensor:
         case "ReduceSum" | "ReduceMean" | "ReduceMax" | "ReduceMin" | "CumSum":
             return _reduced(y, wide(x))
     return _of_one(y, wide(x))
+
+
+def _in_blocks(y: Tensor, wide: Callable[[Tensor], Wide], axes: Collection[int]) -> Wide | None:
+    if y.op == "Sqrt":
+        return _root(y, wide(y.inputs[0]).shared(axes, TOP - 1))
+    if y.op not in ("Add", "Sub", "Mul") or (y.op == "Mul" and y.inputs[1].scalar is not None):
+        return None
+    a, b = (wide(x).shared(axes, TOP // 2 if y.op == "Mul" else TOP - 1) for x in y.inputs)
+    if y.op == "Mul":
+        return Wide(a.mantissa * b.mantissa, a.exponent + b.exponent)
+    first, second, exponent = _aligned(a, b)
+    return Wide(first.apply(y.op, second), exponent)
 
 
 def _two_to(exponent: Tensor) -> Tensor:
@@ -224,15 +243,18 @@ def _of_one(y: Tensor, x: Wide) -> Wide | Tensor:
             near = x._replace(exponent=x.exponent.apply("Min", TOP - 2)).narrow()  # beyond it the 1 is lost anyway
             return fn.where(x.exponent > TOP - 2, _logarithm(x), y.with_inputs(near))
         case "Sqrt" | "Rsqrt":
-            x = x.normal(6)
-            half = (x.exponent * 0.5).apply("Floor")
-            root = y.with_inputs(x.mantissa * (x.exponent - half * 2 + 1))
-            return Wide(root, half, 4) if y.op == "Sqrt" else Wide(root, -half)
+            root = _root(y, x.normal(6))
+            return root._replace(bits=4) if y.op == "Sqrt" else root
     power, x = y.inputs[1].scalar or 0, x.normal()
     coarse = round(power * 16) / 16  # its product with an exponent is exact
     whole = (x.exponent * coarse).apply("Floor")
     rest = x.exponent * coarse - whole + x.exponent * (power - coarse)
     return Wide(y.with_inputs(x.mantissa, power) * (rest * math.log(2)).apply("Exp"), whole)
+
+
+def _root(y: Tensor, x: Wide) -> Wide:
+    half = (x.exponent * 0.5).apply("Floor")
+    return Wide(y.with_inputs(x.mantissa * (x.exponent - half * 2 + 1)), half if y.op == "Sqrt" else -half)
 
 
 def _logarithm(x: Wide) -> Tensor:
@@ -242,13 +264,31 @@ def _logarithm(x: Wide) -> Tensor:
 
 def _moved(y: Tensor, x: Wide) -> Wide:
     fill = y.params.get("pad_constant_value", 0)
-    if x.exponent.size == 1 and not fill:
-        return Wide(y.with_inputs(x.mantissa, *y.inputs[1:]), x.exponent.reshape((1,) * y.rank))
+    if not fill and (exponents := _moved_blocks(y, x.exponent)) is not None:
+        return Wide(y.with_inputs(x.mantissa, *y.inputs[1:]), exponents, None if y.op == "Pad" else x.bits)
     if y.op == "Pad":
         pads, (half, exponent) = y.params["pad_amount"], math.frexp(fill)
         exponents = fn.pad(x.full_exponent(), pads, exponent - 1 if fill else -BEYOND)
         return Wide(fn.pad(x.mantissa, pads, 2 * half), exponents, x.bits)
     return Wide(y.with_inputs(x.mantissa, *y.inputs[1:]), y.with_inputs(x.full_exponent(), *y.inputs[1:]), x.bits)
+
+
+def _moved_blocks(y: Tensor, exponent: Tensor) -> Tensor | None:
+    """The exponents of a rearranged tensor, if the values that shared one still lie along whole axes."""
+    if exponent.size == 1:
+        return exponent.reshape((1,) * y.rank)
+    shared = [axis for axis, size in enumerate(exponent.shape) if size == 1]
+    match y.op:
+        case "Transpose":
+            return y.with_inputs(exponent)
+        case "Slice":
+            spans = [range(1) if axis in shared else range(*span) for axis, span in enumerate(y.params["ranges"])]
+            return fn.sliced(exponent, spans)
+        case "Reshape":
+            kept = axes_within(shared, y.inputs[0].shape, y.shape)
+            shape = [1 if axis in kept else size for axis, size in enumerate(y.shape)]
+            return exponent.reshape(shape) if math.prod(shape) == exponent.size else None
+    return None
 
 
 def _reduced(y: Tensor, x: Wide) -> Wide:

@@ -20,6 +20,7 @@ from qnnconv.passes.fp16.overflow import (
     prevent_overflow,
     scaling_for,
 )
+from qnnconv.passes.fp16.shared_exponents import shareable_axes
 from qnnconv.passes.fp16.wide_range import Wide, can_widen, widened
 from qnnconv.samples.samples import Samples
 from qnnconv.samples.snr import output_snr_db
@@ -78,10 +79,12 @@ def _shrinking(x: Tensor, depth: int = 4) -> list[Tensor]:
 def widen(graph: Graph, formulas: Collection[Tensor]) -> None:
     """Compute these ops on mantissas and exponents. Every tensor keeps its values for the ops outside."""
     wide: dict[Tensor, Wide] = {}
+    shareable = shareable_axes([y for y in graph.order() if y in formulas])
     for y in graph.order():
         if y in formulas or (y.is_a(Trait.COMPARISON) and any(x in wide for x in y.inputs)):
             with graph.at(y.origin):
-                readers, made = list(y.readers), widened(y, lambda x: wide.get(x) or Wide.of(x))
+                readers = list(y.readers)
+                made = widened(y, lambda x: wide.get(x) or Wide.of(x), shareable.get(y, ()))
                 plain = made.narrow() if isinstance(made, Wide) else made
                 if plain is not y:
                     graph.replace(y, plain, readers)
