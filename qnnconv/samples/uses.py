@@ -82,7 +82,8 @@ def is_learned(y: Tensor) -> bool:
     filters = filters.reshape(-1, filters.shape[-1])
     if filters.min() >= 0 or (filters == np.rint(filters)).all():
         return False
-    sizes = np.abs(filters, dtype=np.float64)
+    taps = np.flatnonzero(filters.any(1))  # a frame may be padded with zeros to a whole number of steps
+    sizes = np.abs(filters[taps[0] : taps[-1] + 1], dtype=np.float64)
     # A periodic window is symmetric about a point half a tap further on.
     asymmetry = min(np.square(sizes - np.roll(sizes[::-1], shift, 0)).sum() for shift in range(1 + (len(sizes) > 8)))
     return bool(asymmetry > _ASYMMETRY * np.square(sizes).sum())

@@ -4,7 +4,6 @@ from qnnconv.graph import Graph
 from qnnconv.graph.rewrite import rewrite
 from qnnconv.passes.fp16 import tails
 from qnnconv.passes.fp16.fusion import unfuse_all, unfuse_where_cheap
-from qnnconv.passes.fp16.overflow import prevent_overflow
 from qnnconv.passes.fp16.widening import keep_within_range, widen_large_integers
 from qnnconv.passes.plan import Care, Plan
 from qnnconv.samples.samples import Samples
@@ -15,7 +14,7 @@ def make_fp16_safe(graph: Graph, plan: Plan, samples: Samples) -> None:
     from qnnconv.passes.fp16.activation_error import refine_activations
 
     assume_fp16_safe(graph, plan, samples)
-    exact_outputs = (keep_within_range if plan.stays_float(graph) else prevent_overflow)(graph, samples)
+    exact_outputs = keep_within_range(graph, plan, samples)
     if plan.stays_float(graph) and plan.care is Care.BY_SIMULATION:
         refine_activations(graph, plan, samples, exact_outputs)
 

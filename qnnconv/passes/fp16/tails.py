@@ -8,6 +8,7 @@ from qnnconv.graph.rewrite import Rules
 
 RARE = -3.0  # a mean logit below this makes most scores less than 0.05, where a step of the table is 1%
 CHEAP_SHARE = 0.001  # of all the values that a graph's products write
+_OVERHEAD = 2**10  # values; an op on fewer takes about as long
 _REACH = 8  # ops that are followed from a Sigmoid, either way
 _SCORE_OPS = (Kind.MOVEMENT, Trait.SELECTS, Trait.AVERAGES, Trait.CAST, Trait.INDEXED, "Sqrt", "Pow")
 _WEIGHT_OPS = (Kind.MOVEMENT, Trait.SELECTS, Trait.AVERAGES, Trait.INDEXED, "Mul", "ReduceSum")
@@ -36,7 +37,7 @@ def recognise_log1p(y: Tensor) -> Tensor | None:
 def keep_sigmoid_tails(graph: Graph) -> None:
     """Sigmoid(x) -> FineSigmoid(x), for the weights of an average, and for scores that are low or cheap to refine."""
     order = graph.order()
-    cheap = CHEAP_SHARE * sum(y.size for y in order if macs(y))
+    cheap = CHEAP_SHARE * sum(y.size for y in order if macs(y)) - _OVERHEAD
     for y in (y for y in order if y.op == "Sigmoid"):
         if _divides(y) or (_is_score(y) and (y.size <= cheap or _is_rare(y.inputs[0]))):
             with graph.at(y.origin):

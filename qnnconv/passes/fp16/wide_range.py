@@ -3,6 +3,7 @@
 Multiplying by a power of two changes no digit, so a result is as accurate as fp16 is in the middle of its range.
 """
 
+import functools
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
@@ -111,9 +112,7 @@ def widened(y: Tensor, wide: Callable[[Tensor], Wide], shareable: Collection[int
         case "MatMul":
             return _matrix_product(y, wide)
         case "Concat":
-            parts = list(map(wide, y.inputs))
-            exponents = y.with_inputs(*(part.full_exponent() for part in parts))
-            return Wide(y.with_inputs(*(part.mantissa for part in parts)), exponents)
+            return _joined(y, list(map(wide, y.inputs)))
         case _ if y.is_a(Trait.COMPARISON, "Add", "Sub", "Mul", "Div", "Max", "Min"):
             return _of_two(y, wide(x), wide(y.inputs[1]))
         case _ if y.is_a(Trait.RESHUFFLE, "Pad", "Gather"):
@@ -262,6 +261,14 @@ def _logarithm(x: Wide) -> Tensor:
     return x.mantissa.apply("Log") + x.exponent * _LN2_LOW + x.exponent * _LN2_HIGH
 
 
+def _joined(y: Tensor, parts: list[Wide]) -> Wide:
+    if all(part.exponent.size == 1 and not part.exponent.is_constant for part in parts):  # the results of filters
+        common = functools.reduce(lambda a, b: a.apply("Max", b), (part.exponent for part in parts))
+        return Wide(y.with_inputs(*(part.mantissa * _two_to(part.exponent - common) for part in parts)), common)
+    exponents = y.with_inputs(*(part.full_exponent() for part in parts))
+    return Wide(y.with_inputs(*(part.mantissa for part in parts)), exponents)
+
+
 def _moved(y: Tensor, x: Wide) -> Wide:
     fill = y.params.get("pad_constant_value", 0)
     if not fill and (exponents := _moved_blocks(y, x.exponent)) is not None:
@@ -285,7 +292,10 @@ def _moved_blocks(y: Tensor, exponent: Tensor) -> Tensor | None:
             spans = [range(1) if axis in shared else range(*span) for axis, span in enumerate(y.params["ranges"])]
             return fn.sliced(exponent, spans)
         case "Reshape":
-            kept = axes_within(shared, y.inputs[0].shape, y.shape)
+            before = y.inputs[0].shape
+            kept = axes_within(shared, before, y.shape)
+            still = axes_within(kept, y.shape, before)
+            exponent = fn.broadcast_to(exponent, [1 if axis in still else size for axis, size in enumerate(before)])
             shape = [1 if axis in kept else size for axis, size in enumerate(y.shape)]
             return exponent.reshape(shape) if math.prod(shape) == exponent.size else None
     return None

@@ -5,12 +5,13 @@ Such a formula ends in an op that brings its values back to an ordinary size, mo
 
 import contextlib
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 
-from qnnconv.graph import Array, Graph, Tensor, Trait
+from qnnconv.graph import Array, Graph, Kind, Tensor, Trait
 from qnnconv.graph.interpret import trace
 from qnnconv.graph.ranges import Bounds
 from qnnconv.passes.canonicalize.extremes import divisor_limits
+from qnnconv.passes.fp16.filter_banks import refine_filter_bank, unpooled_filter_banks
 from qnnconv.passes.fp16.overflow import (
     CLOSE_CALL,
     Run,
@@ -22,6 +23,7 @@ from qnnconv.passes.fp16.overflow import (
 )
 from qnnconv.passes.fp16.shared_exponents import shareable_axes
 from qnnconv.passes.fp16.wide_range import Wide, can_widen, widened
+from qnnconv.passes.plan import Plan
 from qnnconv.samples.samples import Samples
 from qnnconv.samples.snr import output_snr_db
 from qnnconv.samples.uses import is_learned
@@ -29,11 +31,14 @@ from qnnconv.samples.uses import is_learned
 UNHARMED_DB = 50.0  # what the ends of fp16's range may cost one op; its rounding alone leaves 66 dB
 SMALL_FACTOR = 2.0**-5  # such as 1/60, from seconds to minutes
 _LOGARITHMS = ("Log", "Log1p")
+_CARRYING = (Trait.PRODUCT, "Sqrt", "Pow", "Add", "Mul", "Max", "Clip")
 _MAGNIFYING = ("Log", "Sqrt", "Rsqrt", "Pow", "Div")  # of a faint value they make one that counts
 
 
-def keep_within_range(graph: Graph, samples: Samples) -> list[Array]:
+def keep_within_range(graph: Graph, plan: Plan, samples: Samples) -> list[Array]:
     """As `prevent_overflow`, but for inputs of every plausible size, and scaling at run time where it has to."""
+    if not plan.stays_float(graph):  # integer codes could not carry a mantissa and an exponent
+        return prevent_overflow(graph, samples)
     others = samples.plausible(graph)[1:]
     if (run := example_run(graph, samples, may_skip=not others)) is None:
         return []
@@ -42,10 +47,15 @@ def keep_within_range(graph: Graph, samples: Samples) -> list[Array]:
     needed = _harmed(graph, run, _ends(run, overflows=_LOGARITHMS))
     needed += [y for other in runs[1:] for y in _harmed(graph, other, _ends(other))]
     if needed:
-        widen(graph, _formulas(needed, runs))
+        formulas = _formulas(graph, needed, runs)
+        for bank in unpooled_filter_banks(graph, needed) if plan.io_type == "model" else ():
+            with graph.at(bank.origin):
+                refined = refine_filter_bank(bank)
+            formulas = {refined if y is bank else y for y in formulas}
+        widen(graph, formulas)
         run = measure(graph, run.feeds)
     if run.beyond and scaling_for(graph, run) is None and (harmed := _harmed(graph, run, _ends(run))):
-        formulas = _formulas(harmed, [run])
+        formulas = _formulas(graph, harmed, [run])
         trial, clones = graph.copy()
         widen(trial, {clones[y] for y in formulas})
         with contextlib.suppress(IndexError):
@@ -102,19 +112,29 @@ def _is_large(x: Tensor, run: Run) -> bool:
     )
 
 
+def _faint(run: Run) -> dict[Tensor, None]:
+    """The tensors with faint values, and those that still carry their loss, as the root of a faint power does."""
+    carriers: dict[Tensor, None] = {}
+    for y in (y for y in run.peaks if y.inputs and all(x.is_constant for x in y.inputs[1:])):
+        is_root = y.op in ("Sqrt", "Pow") and y.inputs[0] in run.faint
+        if is_root or (y.inputs[0] in carriers and y.is_a(Trait.RESHUFFLE, *_CARRYING) and not is_learned(y)):
+            carriers[y] = None
+    return {x: None for x in run.peaks if x in run.faint or x in carriers}
+
+
 def _ends(run: Run, overflows: Sequence[str] = ()) -> list[Tensor]:
     """The ops that magnify faint values, and those that make large ones small. `overflows` limits the latter."""
     large = [x for x in run.peaks if _is_large(x, run)]
     ends = [
         y for x in large for y in x.readers if (y.op in overflows if overflows else run.peaks.get(y, 0) <= CLOSE_CALL)
     ]
-    for x in (x for x in run.peaks if x in run.faint):
+    for x in _faint(run):
         ends += [y for y in x.readers if y.op in _MAGNIFYING and x is y.inputs[y.op == "Div"]]
     return [y for y in dict.fromkeys(ends) if can_widen(y)]
 
 
 def _harmed(graph: Graph, run: Run, ends: list[Tensor]) -> list[Tensor]:
-    """Those of the ends that come out wrong within fp16's range, even if all earlier ones are right."""
+    """Those of the ends that come out wrong within fp16's range, even if the earlier ones among those are cured."""
     exact = {y: value for y, value in trace(graph, run.feeds, ends) if y in ends}
     harmed = []
 
@@ -122,7 +142,8 @@ def _harmed(graph: Graph, run: Run, ends: list[Tensor]) -> list[Tensor]:
         value = compute_within_range(y, inputs)
         if y in exact and output_snr_db(exact[y], value) < UNHARMED_DB:
             harmed.append(y)
-        return exact.pop(y, value)
+            return exact[y]
+        return value
 
     with contextlib.suppress(IndexError):
         for _ in trace(graph, run.feeds, ends, compute=compute):
@@ -130,13 +151,15 @@ def _harmed(graph: Graph, run: Run, ends: list[Tensor]) -> list[Tensor]:
     return harmed
 
 
-def _formulas(ends: Iterable[Tensor], runs: Sequence[Run]) -> set[Tensor]:
+def _formulas(graph: Graph, ends: list[Tensor], runs: Sequence[Run]) -> set[Tensor]:
     """The ends, and the ops before them as far back as their values are too large or too faint in some run."""
-    found, stack = set[Tensor](), list(ends)
-    while stack:
-        if (y := stack.pop()) not in found:
-            found.add(y)
-            for x in filter(can_widen, y.inputs):
-                if any(_is_large(x, run) or (x in run.faint and not is_learned(x)) for run in runs):
-                    stack.append(x)
+    found, order = set(ends), graph.order(ends)
+    faint = {x for run in runs for x in _faint(run)}
+    for x in filter(can_widen, reversed(order)):
+        is_large = any(_is_large(x, run) for run in runs)
+        if found.intersection(x.readers) and (is_large or (x in faint and not is_learned(x))):
+            found.add(x)
+    for y in order:  # moving plain values loses nothing
+        if y.is_a(Kind.MOVEMENT) and not found.intersection(y.inputs):
+            found.discard(y)
     return found
