@@ -125,7 +125,7 @@ def widened(y: Tensor, wide: Callable[[Tensor], Wide], shareable: Collection[int
                 return y.with_inputs(rows._replace(exponent=rows.exponent.apply("Min", 0)).narrow(), *y.inputs[1:])
             return y.with_inputs(rows.mantissa, *y.inputs[1:])
         case "ReduceSum" | "ReduceMean" | "ReduceMax" | "ReduceMin" | "CumSum":
-            return _reduced(y, wide(x))
+            return _reduced(y, wide(x), shareable)
     return _of_one(y, wide(x))
 
 
@@ -301,14 +301,14 @@ def _moved_blocks(y: Tensor, exponent: Tensor) -> Tensor | None:
     return None
 
 
-def _reduced(y: Tensor, x: Wide) -> Wide:
+def _reduced(y: Tensor, x: Wide, shareable: Collection[int]) -> Wide:
     if y.op == "CumSum":  # the first sums may be far smaller than the last, so they share no exponent
         axis = y.params["axis"]
         for reach in (1 << step for step in range((y.shape[axis] - 1).bit_length())):
             mantissas, exponents = (fn.pad_axis(part, axis, reach, -reach) for part in (x.mantissa, x.full_exponent()))
             x = _sum("Add", x, Wide(mantissas, exponents))
         return x
-    x = x.shared(y.params["axes"], TOP - 2)
+    x = x.shared({*y.params["axes"], *shareable}, TOP - 2)
     if y.op != "ReduceSum":
         return Wide(y.with_inputs(x.mantissa), x.exponent)
     mean = Wide(x.mantissa.apply("ReduceMean", **y.params), x.exponent)  # a sum of the mantissas could overflow
