@@ -65,7 +65,7 @@ def keep_tiny_epsilon(y: Tensor) -> Tensor | None:
         x, epsilon = floor_of(padded) or (padded, None)
     if not (y.is_float and epsilon and 0 < epsilon < _LOST_EPSILON) or any(each.scalar is None for each in others):
         return None
-    at_zero = float(OPS[y.op].evaluate(epsilon, *(each.scalar for each in others)))
+    at_zero = float(OPS[y.op].evaluate(np.float64(epsilon), *(each.scalar for each in others)))
     if not FP16_SMALLEST_NORMAL < abs(at_zero) <= FP16_MAX or x.shape != y.shape:
         return None
     empty = x <= 0

@@ -1,8 +1,8 @@
 """The second stage: keeping values right in fp16, which is the only float that the HTP has."""
 
 from qnnconv.graph import Graph
-from qnnconv.graph.rewrite import rewrite
-from qnnconv.passes.fp16 import tails
+from qnnconv.graph.rewrite import Rules, rewrite
+from qnnconv.passes.fp16 import nearest, tails
 from qnnconv.passes.fp16.fusion import unfuse_all, unfuse_where_cheap
 from qnnconv.passes.fp16.widening import keep_within_range, widen_large_integers
 from qnnconv.passes.plan import Care, Plan
@@ -22,7 +22,7 @@ def make_fp16_safe(graph: Graph, plan: Plan, samples: Samples) -> None:
 def assume_fp16_safe(graph: Graph, plan: Plan, samples: Samples) -> None:
     """The part of the stage that runs no samples. For most models the rest changes nothing."""
     if plan.stays_float(graph):
-        rewrite(graph, tails.rules, once=True)
+        rewrite(graph, Rules(nearest.rules, tails.rules), once=True)
         widen_large_integers(graph, samples)
         tails.keep_sigmoid_tails(graph)
     if plan.care is not Care.BY_SIMULATION:

@@ -79,9 +79,9 @@ def _shrinking(x: Tensor, depth: int = 4) -> list[Tensor]:
     """The ops from `x` to each Log and each small factor that it soon meets."""
     found = []
     for y in (y for y in x.readers if all(each is x or each.is_constant for each in y.inputs)):
-        if y.op in _LOGARITHMS or (y.op == "Mul" and 0 < abs(y.inputs[1].scalar or 0) <= SMALL_FACTOR):
-            found.append(y)
-        elif depth and y.is_a(Trait.VIEW, "Add", "Abs", "Relu", "Max") and (rest := _shrinking(y, depth - 1)):
+        goes_on = depth and y.is_a(Trait.VIEW, "Add", "Mul", "Abs", "Relu", "Max")
+        rest = _shrinking(y, depth - 1) if goes_on else []
+        if rest or y.op in _LOGARITHMS or (y.op == "Mul" and 0 < abs(y.inputs[1].scalar or 0) <= SMALL_FACTOR):
             found += [y, *rest]
     return found
 

@@ -51,11 +51,15 @@ def test_faint_weights_of_an_average_keep_their_digits():
 
 
 def test_a_gate_keeps_the_quick_sigmoid():
-    graph = final_graph(model_of("s = Gemm(x, w, b); g = Sigmoid(s); y = Mul(g, x)", w=normal(16, 16), b=normal(16) - 5))
+    graph = final_graph(
+        model_of("s = Gemm(x, w, b); g = Sigmoid(s); y = Mul(g, x)", w=normal(16, 16), b=normal(16) - 5)
+    )
     assert op_counts(graph)["Sigmoid"] == 1
 
 
-@pytest.mark.parametrize("nodes", ["s = MatMul(x, w); y = Mul(s, factor)", "s = MatMul(x, w); r = Relu(s); y = Mul(r, factor)"])
+@pytest.mark.parametrize(
+    "nodes", ["s = MatMul(x, w); y = Mul(s, factor)", "s = MatMul(x, w); r = Relu(s); y = Mul(r, factor)"]
+)
 @pytest.mark.parametrize(("inputs", "weights", "factor"), [(1e-3, 60, 1e3), (1e3, 1e-4, 1e-3)])
 def test_factor_is_not_folded_into_weights_that_it_would_take_out_of_fp16(nodes, inputs, weights, factor):
     feeds = {"x": normal(6, 16, scale=inputs)}

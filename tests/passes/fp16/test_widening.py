@@ -18,7 +18,7 @@ CONSTANTS = {
     "cosines": (np.cos(ANGLES) * np.hanning(SIZE))[:, None].astype("f4"),
     "sines": (np.sin(ANGLES) * np.hanning(SIZE))[:, None].astype("f4"),
     "bank": np.maximum(0, 1 - np.abs(np.arange(BINS) - np.arange(2, 32, 4)[:, None]) / 4).astype("f4") / 80,
-    "window": np.hanning(SIZE + 1)[:-1].astype("f4"), "step": 24, "last": [-1], "floor": 1e-10, "power": 0.35,
+    "window": np.hanning(SIZE + 1)[:-1].astype("f4"), "step": 24, "last": [-1], "least": 1e-10, "power": 0.35,
     "one": 1.0, "half": 0.5, "hour": 3600.0,
 }  # fmt: skip
 SPECTRUM = """re = Conv<strides=[32]>(x, cosines); im = Conv<strides=[32]>(x, sines)
@@ -36,17 +36,17 @@ def wave(level, noise=1e-2):
     return (level * tones * (time < 512)).astype("f4").reshape(1, 1, -1)
 
 
-def worst_db(model, all_feeds, folder):
-    """Of one binary, made with no word on the inputs' size."""
-    qnnconv.convert(model, folder / "m.bin", verify=False)
+def worst_db(model, all_feeds, folder, **options):
+    """Of one binary, on all of these inputs."""
+    qnnconv.convert(model, folder / "m.bin", verify=False, **options)
     return min(snr_db(cpu_values(model, f)["y"], qnnconv.run(folder / "m.bin", f)["y"]) for f in all_feeds)
 
 
 LOG_MELS = {
-    "convolved": SPECTRUM + "m = MatMul(bank, p); f = Max(m, floor); y = Log(f)",
-    "transformed": """t = Transpose<perm=[0,2,1]>(x); s = STFT(t, step, window); q = ReduceSumSquare<keepdims=0>(s, last)
-        u = Transpose(bank); m = MatMul(q, u); f = Add(m, floor); y = Log(f)""",
-    "of magnitudes": SPECTRUM + "r = Sqrt(p); m = MatMul(bank, r); f = Clip(m, floor); y = Log(f)",
+    "convolved": SPECTRUM + "m = MatMul(bank, p); f = Max(m, least); y = Log(f)",
+    "transformed": """t = Transpose<perm=[0,2,1]>(x); s = STFT(t, step, window)
+        q = ReduceSumSquare<keepdims=0>(s, last); u = Transpose(bank); m = MatMul(q, u); f = Add(m, least); y = Log(f)""",
+    "of magnitudes": SPECTRUM + "r = Sqrt(p); m = MatMul(bank, r); f = Clip(m, least); y = Log(f)",
 }
 
 
@@ -58,7 +58,7 @@ def test_one_binary_serves_quiet_and_loud_sound(name, tmp_path):
 
 def test_faint_bins_beside_loud_ones_keep_their_digits(tmp_path):
     feeds = [{"x": wave(level, noise=3e-4)} for level in (0.6, 20000)]
-    nodes = SPECTRUM + "f = Add(p, floor); d = Pow(f, power); y = Div(re, d)"
+    nodes = SPECTRUM + "f = Add(p, least); d = Pow(f, power); y = Div(re, d)"
     assert worst_db(model_of(nodes, feeds[0]), feeds, tmp_path) > 40
 
 
@@ -75,13 +75,22 @@ def test_whole_numbers_that_the_model_shrinks_may_be_large(tmp_path):
     assert worst_db(model_of(nodes, feeds[0]), feeds, tmp_path) > 55
 
 
-def test_attention_that_divides_by_large_sums_and_by_zero():
-    feeds = {"q": normal(40, 4, scale=2), "k": normal(4, 600, scale=3), "v": normal(600, 8)}
+def test_attention_that_divides_by_large_sums_and_by_zero(tmp_path):
+    feeds = {"q": normal(40, 4, scale=2) - 1, "k": normal(4, 600, scale=3), "v": normal(600, 8)}
     nodes = """a = Relu(q); b = Relu(k); s = MatMul(b, v); top = MatMul(a, s); t = ReduceSum(b, last)
         total = MatMul(a, t); u = Mul(total, six); d = Add(u, tiny); y = Div(top, d)"""
     model = model_of(nodes, feeds, six=6.0, tiny=1e-15)
     assert (feeds["q"].max(1) < 0).any()
-    assert snr_db(cpu_values(model, feeds)["y"], htp_values(model, feeds, inputs=feeds, verify=False)["y"]) > 50
+    assert worst_db(model, [feeds], tmp_path, inputs=feeds) > 50
+
+
+def test_nearest_centroid_is_found_among_near_ties():
+    rng = np.random.default_rng(0)
+    feeds, centres = {"x": rng.integers(0, 256, (2000, 3)).astype("f4")}, rng.uniform(20, 200, (8, 3)).astype("f4")
+    nodes = """own = ReduceSumSquare(x, last); cross = Gemm<alpha=-2.0, transB=1>(x, centres); p = Add(own, cross)
+        d = Add(p, lengths); y = ArgMin<axis=1>(d)"""
+    model = model_of(nodes, feeds, centres=centres, lengths=(centres**2).sum(1))
+    assert np.array_equal(htp_values(model, feeds, verify=False)["y"], cpu_values(model, feeds)["y"])
 
 
 def test_values_of_ordinary_size_are_left_alone():
@@ -90,11 +99,12 @@ def test_values_of_ordinary_size_are_left_alone():
     assert not final_graph(model_of(nodes, feeds, w=normal(32, 32, scale=0.2))).rewrites["scale_at_run_time"]
 
 
-EVERY_OP = """a = MatMul(x, w); b = Abs(a); c = Add(b, half); d = Pow(c, power); e = Sqrt(d); f = Div(a, e); g = Clip(f, floor, hour)
-    h = Exp(x); i = Sigmoid(x); j = Softmax(x); k = Sum(h, i, j); l = CumSum(k, axis); m = Concat<axis=1>(g, l)
-    n = Transpose<perm=[0,2,1]>(m); o = MatMul(m, n); p = Pad(o, pads, one); q = ReduceMax(p, last); r = Less(p, q)
-    s = Where(r, p, half); t = Reshape(s, image); u = Conv(t, filters, bias); v = Relu(u); z = Min(v, hour); ab = Neg(z)
-    ac = LayerNormalization<epsilon=0.1>(ab, gains); ad = Mul(ac, ac); ae = ReduceSum(ad, last); af = Add(ae, half); y = Log(af)"""
+EVERY_OP = """a = MatMul(x, w); b = Abs(a); c = Add(b, half); d = Pow(c, power); e = Sqrt(d); f = Div(a, e)
+    g = Clip(f, least, hour); h = Exp(x); i = Sigmoid(x); j = Softmax(x); k = Sum(h, i, j); l = CumSum(k, axis)
+    m = Concat<axis=1>(g, l); n = Transpose<perm=[0,2,1]>(m); o = MatMul(m, n); p = Pad(o, pads, one)
+    q = ReduceMax(p, last); r = Less(p, q); s = Where(r, p, half); t = Reshape(s, image); u = Conv(t, filters, bias)
+    v = Relu(u); z = Min(v, hour); ab = Neg(z); ac = LayerNormalization<epsilon=0.1>(ab, gains); ad = Mul(ac, ac)
+    ae = ReduceSum(ad, last); af = Add(ae, half); y = Log(af)"""
 
 
 @pytest.mark.parametrize("seed", range(6))
