@@ -24,7 +24,7 @@ from qnnconv.graph import Array, Graph, Tensor, Trait
 from qnnconv.graph.decisions import is_decision
 from qnnconv.graph.simulation import Arithmetic, Run, simulate
 from qnnconv.options import DEFAULT_MIN_SNR
-from qnnconv.passes.legalize.io_format import from_binary, to_binary
+from qnnconv.passes.legalize.io_format import from_binary
 from qnnconv.passes.plan import Plan
 from qnnconv.samples.arrays import Port, Sample
 from qnnconv.samples.scoring import Score, Scorer
@@ -85,12 +85,9 @@ class Checker:
         """Raises IndexError if the model cannot run on the inputs."""
         return self.start().result()
 
-    def trial(self, final: Graph, plan: Plan, feeds: Sample | None = None) -> Trial:
-        return Trial.of(final, to_binary(feeds or self._feeds[0], list(map(Port.of, final.inputs)), plan), plan)
-
     def judge(self, final: Graph, plan: Plan, path: Path | None, extent: Extent, cases: Sequence[Case] = ()) -> Verdict:
         """By default over the held-out samples. The figures are the worst, and a fault is the first found."""
-        trials = [self.trial(final, plan, feeds) for feeds in [case.feeds for case in cases] or self._feeds]
+        trials = [Trial.of(final, feeds, plan) for feeds in [case.feeds for case in cases] or self._feeds]
         runs: Sequence[Outputs | None] = [None] * len(trials)
         if extent is Extent.WHOLE and path is not None:
             try:

@@ -13,8 +13,9 @@ from qnnconv.graph import Array, Graph, Tensor
 from qnnconv.graph.decisions import is_decision
 from qnnconv.graph.simulation import Arithmetic, as_port, simulate
 from qnnconv.graph.types import INT32, INT64
+from qnnconv.passes.legalize.io_format import to_binary
 from qnnconv.passes.plan import Plan
-from qnnconv.samples.arrays import Sample
+from qnnconv.samples.arrays import Port, Sample
 from qnnconv.samples.samples import Samples
 from qnnconv.samples.scoring import Score, Scorer
 from qnnconv.sdk.level import level_for
@@ -34,18 +35,20 @@ class Trial(NamedTuple):
     graph: Graph
     feeds: Sample
     plan: Plan  # its level is fixed, so that excerpts are compiled as the whole was
+    sample: Sample  # the inputs of the whole model that the feeds come from
 
     @classmethod
-    def of(cls, graph: Graph, feeds: Sample, plan: Plan) -> "Trial":
+    def of(cls, graph: Graph, sample: Sample, plan: Plan) -> "Trial":
+        feeds = to_binary(sample, list(map(Port.of, graph.inputs)), plan)
         level = level_for(graph, plan.choices.level)
-        return cls(graph, feeds, replace(plan, choices=plan.choices._replace(level=level)))
+        return cls(graph, feeds, replace(plan, choices=plan.choices._replace(level=level)), sample)
 
     def excerpt(self, excerpt: Excerpt, values: Mapping[Tensor, Array] | None = None) -> "Trial":
         """Its inputs get the values that they have in this trial."""
         values = values or simulate(self.graph, self.feeds, Arithmetic.ROUNDED, excerpt.sources).values
         pairs = zip(excerpt.graph.inputs, excerpt.sources)
         feeds = {str(x.name): values[source] if source.name else as_port(x, values[source]) for x, source in pairs}
-        return Trial(excerpt.graph, feeds, self.plan)
+        return self._replace(graph=excerpt.graph, feeds=feeds)
 
     def emulate(self, toolchain: Toolchain, runs: bool = True) -> list[Array]:
         """Compile it and, if it `runs`, give its outputs."""
@@ -81,7 +84,7 @@ def compiles_anything(plan: Plan, toolchain: Toolchain) -> bool:
     graph = Graph()
     graph.stages_done = len(pipeline.STAGES)
     graph.add_output("y", graph.add_input("x", (1,), INT32), INT64)
-    return Trial.of(graph, {}, plan).fault_db(toolchain, 0, runs=False) is None
+    return Trial(graph, {}, plan, {}).fault_db(toolchain, 0, runs=False) is None
 
 
 def run_binary(path: Path, graph: Graph, samples: Sequence[Sample], toolchain: Toolchain) -> list[list[Array]]:

@@ -91,7 +91,9 @@ def _run_probed(
         probed, _ = graph.copy()
         try:
             pipeline.run_stages(probed, plan, samples)
-            return probes, dict(zip((y.name for y in probed.outputs), checker.trial(probed, plan).emulate(toolchain)))
+            return probes, dict(
+                zip((y.name for y in probed.outputs), Trial.of(probed, checker.feeds[0], plan).emulate(toolchain))
+            )
         except UnsupportedModel as error:
             if not (inner := graph.outputs[len(outputs) :]):
                 raise

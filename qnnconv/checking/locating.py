@@ -68,9 +68,9 @@ def find_inaccurate(trial: Trial, output: int, bar_db: float) -> tuple[Tensor, f
     return y, float(np.nanmax(np.abs(exact[y].astype(np.float64))))
 
 
-def find_unsound(translated: Graph, feeds: Sample, trial: Trial, bar_db: float) -> tuple[Tensor, float] | None:
+def find_unsound(translated: Graph, trial: Trial, bar_db: float) -> tuple[Tensor, float] | None:
     """The first of the model's tensors that the final graph has other values for, and its largest value."""
-    want = _sketches(translated, feeds, Arithmetic.EXACT)
+    want = _sketches(translated, trial.sample, Arithmetic.EXACT)
     have = _sketches(trial.graph, trial.feeds, Arithmetic.EXACT)
     for name, x in translated.named.items():
         final = latest(trial.graph.named.get(name, x))

@@ -21,7 +21,7 @@ def refusal(checker: Checker, failure: Verdict, site: Site | None) -> Unsupporte
         return UnsupportedModel([obstacle_at(site.op, f"the SDK fails on every form of it: {failure.error}", _ON_CPU)])
     output = min(range(len(failure.snr_db)), key=lambda at: failure.snr_db[at] - failure.bars_db[at])
     bar, made_up = failure.bars_db[output], subject.samples.are_made_up
-    on = " on made-up inputs (give real ones with --inputs)" if made_up else ""
+    on = " on made-up inputs (give real ones with --inputs, or their size with --input-range)" if made_up else ""
     low = f"the binary's SNR is below {bar:g} dB{on}: {subject.output_names[output]!r} {failure.snr_db[output]} dB"
     if failure.fault is Fault.MISCOMPILED:
         at = site.op if site else trial.graph.outputs[output]
@@ -30,7 +30,7 @@ def refusal(checker: Checker, failure: Verdict, site: Site | None) -> Unsupporte
         )
         return UnsupportedModel([obstacle_at(at, reason, _ON_CPU)])
     if failure.fault is Fault.UNSOUND:
-        found = find_unsound(subject.translated, checker.cases[0].feeds, trial, SOUND_DB)
+        found = find_unsound(subject.translated, trial, SOUND_DB)
         at, peak = found or (subject.translated.outputs[output].inputs[0], 0)
         too_wide = f"its values reach {peak:.3g}, and the HTP's integers have 32 bits"
         cause = too_wide if peak > INT32_MAX else "qnnconv computes other values for it than ONNX Runtime does"

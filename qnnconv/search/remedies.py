@@ -75,12 +75,12 @@ class Remedies:
         surroundings = [{y.origin for y in ops} for ops in (site.window, site.beginning)]
 
         def rank(other: Plan) -> tuple[bool, int] | None:
-            """None if the fault stays in the window. Else whether it stays in the wider surroundings, and the cycles."""
+            """None if the fault stays in the window. Else whether it stays in the whole beginning, and the cycles."""
             with contextlib.suppress(QnnconvError):
                 final = _final(checker, other)
                 if other.choices == plan.choices and _structure(final) == unchanged:
                     return None
-                whole = checker.trial(final, other)
+                whole = Trial.of(final, failure.trial.sample, other)
                 window, beginning = (Excerpt(final, {y for y in ops_of(final) if y.origin in s}) for s in surroundings)
                 if window.graph.outputs and is_right(trial := whole.excerpt(window)):
                     stays = surroundings[0] != surroundings[1] and not is_right(whole.excerpt(beginning))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from qnnconv import pipeline
 from qnnconv.checking.checker import Checker, Extent, Fault, Verdict
-from qnnconv.checking.emulation import compiles_anything
+from qnnconv.checking.emulation import Trial, compiles_anything
 from qnnconv.checking.excerpts import distinct_blocks, emulator_seconds, ops_of
 from qnnconv.checking.subject import Subject
 from qnnconv.errors import QnnconvError, SdkError, SdkKilled, SdkRejection, UnsupportedModel
@@ -213,7 +213,7 @@ class Builder:
             raise error
         for at, subject in enumerate(self.subjects):
             pipeline.run_stages(final := subject.translate(), plan, subject.samples)
-            trial = self.checker(subject).trial(final, plan)
+            trial = Trial.of(final, self.checker(subject).feeds[0], plan)
             if len(self.subjects) == 1 or trial.fault_db(self.toolchain, 0, runs=False) is not None:
                 return [*[None] * at, Verdict(Fault.MISCOMPILED, [], [], trial, error)]
         raise error
@@ -240,8 +240,9 @@ def _repair(builder: Builder, attempt: Attempt) -> tuple[Attempt, list[str]]:
         if (failure := attempt.failure) is None:
             return attempt, notes
         refusal = remedies.refusal(builder.checker(subject), failure)
-        if subject.samples.are_made_up and failure.fault is not Fault.MISCOMPILED:
-            # Nothing says that the made-up inputs are of the size that the model is meant for.
+        is_first_guess = failure.trial.sample is builder.checker(subject).feeds[0] and not subject.samples.stated
+        if subject.samples.are_made_up and is_first_guess and failure.fault is not Fault.MISCOMPILED:
+            # Nothing says that the model is meant for inputs of unit size, so it may be sound for smaller ones.
             for feeds in subject.samples.alternatives(builder.checker(subject).canonical, other_sizes=True):
                 with contextlib.suppress(IndexError):
                     builder.checker(subject).start(feeds).result()
