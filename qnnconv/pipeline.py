@@ -57,7 +57,9 @@ def load(model: Model, options: Options) -> tuple[Graph, Samples]:
         graph = translate(model, options)
     except PartlyTranslated as error:
         raise UnsupportedModel([*error.obstacles, *_later_obstacles(error.rest, options)]) from None
-    return graph, Samples(graph, options.inputs, options.calibration, input_ranges=options.input_ranges)
+    samples = Samples(graph, options.inputs, options.calibration, input_ranges=options.input_ranges)
+    samples.read_hints(graph)
+    return graph, samples
 
 
 def build(

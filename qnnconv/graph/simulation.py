@@ -75,12 +75,15 @@ def simulate(
                 value = forced[y].astype(value.dtype).reshape(y.shape)
             decisions[y] = value
         elif arithmetic is Arithmetic.CHIP and y.op in _TABLE_ERRORS and is_fp16(y):
-            value = blockwise(lambda exact, x: exact + _table_error(y, x), [value, inputs[0]], value.dtype)
+            operands = [value, inputs[0]]
+            value = blockwise(lambda exact, x: exact + _table_error(y, x), operands, value.dtype, reuses_first=True)
         if y.is_a(Trait.RESHUFFLE):
             return value
         if y.encoding:
             return _as_codes(y, value, y.encoding, rng) if rounds else value.clip(*y.encoding.limits)
-        return to_fp16(value) if rounds and is_fp16(y) else value
+        return (
+            to_fp16(value, in_place=y not in decisions and _is_new(value, inputs)) if rounds and is_fp16(y) else value
+        )
 
     values = {y: y.value for y in wanted if y.is_constant}
     for y, value in trace(graph, feeds, list(wanted), compute=compute):
@@ -96,9 +99,13 @@ def as_port(x: Tensor, value: Array) -> Array:
         return x.encoding.quantize(value) if x.encoding else value if x.is_float else value.astype(x.dtype, copy=False)
 
 
-def to_fp16(value: Array) -> Array:
+def _is_new(value: Array, inputs: list[Array]) -> bool:
+    return not any(np.may_share_memory(value, each) for each in inputs)
+
+
+def to_fp16(value: Array, in_place: bool = False) -> Array:
     """Rounded to the nearest fp16 value, but still in float32. Several times as fast as numpy's two casts."""
-    return blockwise(_rounded, [value], FLOAT32)
+    return blockwise(_rounded, [value], FLOAT32, reuses_first=in_place)
 
 
 def _rounded(value: Array) -> Array:

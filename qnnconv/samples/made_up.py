@@ -15,6 +15,7 @@ from qnnconv.samples.uses import (
     Use,
     indexes,
     is_arithmetic,
+    is_gate,
     is_mask_or_ids,
     keeps_values,
     reads_as_mask,
@@ -27,7 +28,7 @@ STYLES: tuple[Style, ...] = get_args(Style)
 _RANGES = {"positive": (0.5, 1.0), "small": (0.005, 0.01), "minute": (1e-4, 2e-4)}
 _BYTES = {"positive": (100, 127), "small": (16, 47), "minute": (0, 1)}
 
-_LAST_STEP = 999  # of a diffusion model's thousand; also a position well into a text
+_LAST_STEP = 999  # of a diffusion model's thousand
 _DOMAINS = (Span(0.05, 0.95), Span(-0.95, 0.95), Span(1.05, 4))  # of a logit, of Acos and Atanh, and of Acosh
 _PARTIAL = ("Sqrt", "Rsqrt", "Log", "Log1p", "Pow")  # they have no value for some inputs
 
@@ -37,12 +38,24 @@ def told_spans(graph: Graph) -> dict[str, Span]:
     return {str(x.name): span for x in graph.inputs if (span := span_of(x))}
 
 
+def likely_spans(graph: Graph) -> dict[str, Span]:
+    """For time steps, soft masks, and inputs of formulas with a narrow domain. Real inputs may lie outside these."""
+    return {str(x.name): span for x in graph.inputs if not is_mask_or_ids(x) and (span := _likely_span(x))}
+
+
+def _likely_span(x: Tensor) -> Span | None:
+    if x.is_float:
+        return _time_span(x) or _domain(x) or (Span(0, 1) if is_gate(x) else None)
+    is_position = (x.rank > 1 and x.shape[-1] > 1) or any(y.op in ORDERINGS for y, _ in uses(x, is_arithmetic))
+    return None if is_position else _time_span(x)
+
+
 def made_up_inputs(
     graph: Graph, style: Style = "normal", seed: int = 0, spans: Mapping[str, Span] | None = None
 ) -> dict[str, Array]:
     """Inputs fill their `spans`, by default those that the graph tells. The style is for the others."""
     rng = np.random.default_rng(seed)
-    spans = told_spans(graph) if spans is None else spans
+    spans = likely_spans(graph) | told_spans(graph) if spans is None else spans
     feeds = {str(x.name): np.asarray(_made_up(x, rng, style, spans.get(str(x.name))), x.dtype) for x in graph.inputs}
     indexing = {x: [y for y, read in uses(x, is_arithmetic) if indexes(y, read)] for x in graph.inputs}
     for _ in range(32):  # indices that are computed from an input can still be too large; 32 halvings leave 0
@@ -52,11 +65,6 @@ def made_up_inputs(
             if y in indexing[x] and x.dtype != BOOL:
                 feeds[str(x.name)] = (feeds[str(x.name)] // 2).astype(x.dtype)
     return feeds
-
-
-def is_free(x: Tensor) -> bool:
-    """Whether it holds floats that might be of any size."""
-    return x.is_float and not is_mask_or_ids(x) and _time_span(x) is None and _domain(x) is None
 
 
 def is_never_negative(x: Tensor) -> bool:
@@ -96,7 +104,7 @@ def _made_up(x: Tensor, rng: np.random.Generator, style: Style, span: Span | Non
     if x.size == 1 and (settings := [n for y, _ in direct if y.op == "Equal" and (n := y.inputs[1].scalar)]):
         return np.full(x.shape, max(settings))  # such as a sample rate
     if any(y.op in ("Sin", "Cos") for y, _ in nearby):
-        return steps + (max(_LAST_STEP + 1 - x.shape[-1], 0) if style == "normal" and _time_span(x) else 0)
+        return steps
     return _mask(x, direct) if any(map(reads_as_mask, direct)) else rng.integers(1, 5, x.shape)
 
 
@@ -113,8 +121,6 @@ def _floats(x: Tensor, direct: list[Use], rng: np.random.Generator, style: Style
         return rng.uniform(*_RANGES[style], x.shape)
     if any(map(reads_as_mask, direct)):
         return _mask(x, direct)
-    if span := _time_span(x) or _domain(x):
-        return _within(x, span, rng)
     return _within(x, Span(*_RANGES["positive"]), rng) if is_never_negative(x) else signal_for(x, rng)
 
 
@@ -147,10 +153,11 @@ def _time_span(x: Tensor) -> Span | None:
     factors: dict[Tensor, float] = {}
     for y, read in uses(x, is_arithmetic):
         factor = factors.setdefault(read, 1.0)
-        if y.op in ("Mul", "MatMul") and (constant := next((c for c in y.inputs if c.is_constant), None)) is not None:
+        constant = next((each for each in y.inputs if each.is_constant and each.is_float), None)
+        if y.op in ("Mul", "MatMul") and constant is not None:
             if y.size == read.size and constant.scalar:
                 factor *= abs(constant.scalar)
-            elif y.size > read.size and constant.size <= y.size // read.size:
+            elif constant.size > 1 and constant.size == max(constant.shape):
                 sizes = np.abs(constant.value)
                 has_waves = any(z.op in ("Sin", "Cos") for z, _ in uses(y, is_arithmetic))
                 if has_waves and 0 < sizes.min() < sizes.max() / 100:

@@ -1,6 +1,6 @@
 """The sizes of input that a binary must be right for, where nothing tells which of them is meant."""
 
-import math
+import contextlib
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -8,11 +8,11 @@ import numpy as np
 
 from qnnconv.graph import Array, Graph, Tensor
 from qnnconv.graph.cost import macs
-from qnnconv.graph.interpret import output_values
+from qnnconv.graph.interpret import trace
 from qnnconv.graph.types import FP16_MAX, FP16_SMALLEST_NORMAL
 from qnnconv.samples.arrays import Sample
 from qnnconv.samples.hints import Span
-from qnnconv.samples.made_up import is_free, is_never_negative, made_up_inputs
+from qnnconv.samples.made_up import is_never_negative, made_up_inputs
 from qnnconv.samples.signals import colour_axis
 from qnnconv.samples.snr import snr_db
 from qnnconv.samples.uses import grows, is_learned
@@ -21,6 +21,7 @@ QUIET, FRACTIONS, PIXELS = Span(-0.03, 0.03), Span(0, 1), Span(0, 255)
 COORDINATES, SAMPLES = Span(0, 4096), Span(-32768, 32767)
 
 _ABSURD = 64.0  # learned layers were trained on values of about unit size
+_FAINT = 1 / 16  # of their usual size; a large network is not worth a second run on values so unlike its own
 _STEADY_DB = 40.0  # 10 dB above the default bar, which leaves room for the rounding of the ops themselves
 _CHEAP_MACS = 1e9  # about a second on the emulator
 
@@ -32,62 +33,68 @@ class Sized(NamedTuple):
 
 def plausible_sizes(graph: Graph, example: Sample, spans: Mapping[str, Span]) -> list[Sized]:
     """Samples like `example`, but with other sizes for the inputs that the graph squares, multiplies or sums."""
-    raw = [x for x in graph.inputs if x.name not in spans and is_free(x) and grows(x)]
+    raw = [x for x in graph.inputs if x.name not in spans and x.is_float and grows(x)]
     if not raw:
         return []
     has_images = any(colour_axis(x) is not None for x in raw)
     sizes = [SAMPLES, COORDINATES, PIXELS, *[FRACTIONS] * has_images, QUIET]
-    layers = {x for y in graph.order() if is_learned(y) for x in y.inputs[:2] if not x.is_constant}
     is_costly = sum(map(macs, graph.order())) > _CHEAP_MACS
+    front = _inputs_of_first_layers(graph)
     found: list[Sized] = []
-    try:
-        limits = {x: max(_ABSURD, 4 * peak) for x, peak in _run(graph, example, dict.fromkeys(layers, math.inf))[1]}
-    except IndexError:
-        return []
-    for size in sizes:
-        own = {str(x.name): Span(size.high / 64, size.high) if is_never_negative(x) else size for x in raw}
-        feeds = made_up_inputs(graph, spans={**spans, **own})
-        if _is_plausible(graph, feeds, list(own), limits):
-            found.insert(0, Sized(feeds, {**spans, **own}))
-            if is_costly:  # the largest size is the one that overflows
-                break
+    with contextlib.suppress(IndexError):  # no inputs could be made up that the model runs on
+        usual = list(map(_peak, _values(graph, example, front)))
+        for size in sizes:
+            own = {str(x.name): Span(size.high / 64, size.high) if is_never_negative(x) else size for x in raw}
+            feeds = made_up_inputs(graph, spans={**spans, **own})
+            at_front = _values(graph, feeds, front)
+            least = _FAINT if is_costly else 0
+            if not all(least * peak <= _peak(value) <= max(_ABSURD, 4 * peak) for value, peak in zip(at_front, usual)):
+                continue
+            # Running only as far as the first layers rules a size out at little cost.
+            if is_costly and front and not _is_steady(graph, feeds, list(own), front, at_front):
+                continue
+            outputs = _values(graph, feeds, graph.outputs)
+            is_judged = is_costly and bool(front)
+            if all(map(_fits, outputs)) and (is_judged or _is_steady(graph, feeds, list(own), graph.outputs, outputs)):
+                found.insert(0, Sized(feeds, {**spans, **own}))
+                if is_costly:  # the largest size is the one that overflows
+                    break
     return found
 
 
-class _Absurd(Exception):
-    pass
+def _inputs_of_first_layers(graph: Graph) -> list[Tensor]:
+    """What the learned layers read that have no other such layer before them."""
+    behind, found = set[Tensor](), dict[Tensor, None]()
+    for y in graph.order():
+        if not behind.isdisjoint(y.inputs):
+            behind.add(y)
+        elif is_learned(y):
+            behind.add(y)
+            found |= dict.fromkeys(x for x in y.inputs[:2] if not x.is_constant)
+    return list(found)
 
 
-def _is_plausible(graph: Graph, feeds: Sample, raw: list[str], limits: Mapping[Tensor, float]) -> bool:
-    """No model is meant for inputs whose results no binary can give out, or that hang on the inputs' last digits."""
+def _is_steady(graph: Graph, feeds: Sample, raw: list[str], ends: list[Tensor], values: list[Array]) -> bool:
+    """No model is meant for inputs on whose last digits its results hang."""
     rng = np.random.default_rng(0)
-    try:
-        outputs, _ = _run(graph, feeds, limits)
-        if not all(map(_fits, outputs)):
-            return False
-        blurred = {name: feeds[name] * (1 + (rng.random(feeds[name].shape, np.float32) - 0.5) / 2**10) for name in raw}
-        others, _ = _run(graph, feeds | blurred, {})
-    except (IndexError, _Absurd):
-        return False
-    return all(snr_db(want, got) >= _STEADY_DB for want, got in zip(outputs, others) if want.dtype.kind == "f")
+    blurred = {name: feeds[name] * (1 + (rng.random(feeds[name].shape, np.float32) - 0.5) / 2**10) for name in raw}
+    pairs = zip(values, _values(graph, feeds | blurred, ends))
+    return all(snr_db(want, got) >= _STEADY_DB for want, got in pairs if want.dtype.kind == "f")
 
 
-def _run(graph: Graph, feeds: Sample, limits: Mapping[Tensor, float]) -> tuple[list[Array], list[tuple[Tensor, float]]]:
-    """The outputs, and the peak of each tensor that has a limit."""
-    peaks: list[tuple[Tensor, float]] = []
+def _values(graph: Graph, feeds: Sample, ends: list[Tensor]) -> list[Array]:
+    wanted = set(ends)
+    found = {y: value for y, value in trace(graph, feeds, ends) if y in wanted}
+    return [found[y] for y in ends]
 
-    def watch(x: Tensor, value: Array) -> Array:
-        if x in limits:
-            peaks.append((x, max(float(value.max()), -float(value.min()))))
-            if peaks[-1][1] > limits[x]:
-                raise _Absurd
-        return value
 
-    return output_values(graph, feeds, watch), peaks
+def _peak(value: Array) -> float:
+    return max(float(value.max()), -float(value.min()))
 
 
 def _fits(output: Array) -> bool:
-    peak = max(float(output.max()), -float(output.min()))
+    """Whether a binary can give it out."""
+    peak = _peak(output)
     if output.dtype.kind != "f":
         return peak < 2**31
     return peak == 0 or FP16_SMALLEST_NORMAL <= peak <= FP16_MAX

@@ -10,7 +10,7 @@ import numpy as np
 from qnnconv.graph import DType, Graph
 from qnnconv.samples.arrays import Arrays, Port, Sample, ends_of
 from qnnconv.samples.hints import Span
-from qnnconv.samples.made_up import STYLES, made_up_inputs, told_spans
+from qnnconv.samples.made_up import STYLES, likely_spans, made_up_inputs, told_spans
 from qnnconv.samples.plausible import Sized, plausible_sizes
 
 MAX_HELD_OUT = 4
@@ -35,6 +35,8 @@ class Samples:
         names = {port.name for port in self._ports}
         self.stated = {name: Span(*map(float, ends)) for name, ends in input_ranges.items() if name in names}
         self._spans: dict[str, Span] | None = None
+        self._told: dict[str, Span] = {}
+        self._likely: dict[str, Span] = {}
         self._example: Sample | None = None
         self._others: list[Sized] | None = None
         self.leader = leader  # the samples of a graph whose ranges this one borrows
@@ -71,6 +73,11 @@ class Samples:
         count = len(self.calibration)
         return range(count if self.has_inputs else count - min(math.ceil((count - 1) / 8), MAX_HELD_OUT))
 
+    def read_hints(self, translated: Graph) -> None:
+        """Note what the model's own formulas say of its inputs, before rewrites put others in their place."""
+        if self.are_made_up:
+            self._told, self._likely = told_spans(translated), likely_spans(translated)
+
     def example(self, graph: Graph) -> Sample:
         """The user's inputs, else a calibration sample, else inputs made up for the first graph that asks."""
         if self._example is None:
@@ -79,13 +86,13 @@ class Samples:
             elif self.calibration:
                 self._example = self.calibration[len(self.calibration) - 1]
             else:
-                self._example = made_up_inputs(graph, spans=self.spans(graph))
+                self._example = made_up_inputs(graph, spans=self._usual_spans(graph))
         return self._example
 
     def spans(self, graph: Graph) -> dict[str, Span]:
         """As `ranges`, but for each feature where the graph's constants tell that much."""
         if self._spans is None:
-            told = told_spans(graph) if self.are_made_up else self._measured()
+            told = told_spans(graph) | self._told if self.are_made_up else self._measured()
             self._spans = told | self.stated
         return self._spans
 
@@ -112,12 +119,17 @@ class Samples:
         """More made-up inputs: two other draws of each plausible size, or else ones of smaller sizes."""
         if other_sizes:
             return (made_up_inputs(graph, style, 0, self.spans(graph)) for style in STYLES[1:])
-        sizes = [*(each.spans for each in reversed(self._other_sizes(graph))), self.spans(graph)]
+        sizes = [*(each.spans for each in reversed(self._other_sizes(graph))), self._usual_spans(graph)]
         return (made_up_inputs(graph, seed=seed, spans=spans) for seed in (1, 2) for spans in sizes)
+
+    def _usual_spans(self, graph: Graph) -> dict[str, Span]:
+        return self._likely | self.spans(graph)
 
     def _other_sizes(self, graph: Graph) -> list[Sized]:
         if self._others is None:
-            self._others = plausible_sizes(graph, self.example(graph), self.spans(graph)) if self.are_made_up else []
+            self._others = []
+            if self.are_made_up:
+                self._others = plausible_sizes(graph, self.example(graph), self._usual_spans(graph))
         return self._others
 
     def _stretched(self) -> list[Sample]:

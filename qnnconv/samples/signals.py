@@ -55,7 +55,8 @@ def _is_sound(x: Tensor) -> bool:
     length = max(x.shape)
     if length < _LEAST_SOUND or x.size > length * 64:
         return False
-    is_filtered = any(y.op == "Conv2d" and y.inputs[0].shape[-1] <= 2 for y in _first_layers(x))
+    filters = [y for y in _first_layers(x) if y.op == "Conv2d"]  # a long stride may be folded into their channels
+    is_filtered = any(y.inputs[0].shape[-1] <= 2 or x.size // length < y.inputs[0].shape[-1] for y in filters)
     is_framed = any(y.op == "Gather" and y.inputs[1].is_constant and y.size >= x.size for y in _first_layers(x))
     return is_filtered or is_framed or x.dtype == np.int16
 

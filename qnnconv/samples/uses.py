@@ -50,19 +50,33 @@ def reads_as_mask(use: Use) -> bool:
     return (
         (y.op == "Cast" and y.dtype == BOOL)
         or (y.op in ("Equal", "NotEqual") and y.inputs[1].scalar in (0, 1))
-        or (y.op == "Sub" and y.inputs[0].scalar == 1 and not _is_also_added_to_one(read))
+        or (y.op == "Sub" and y.inputs[0].scalar == 1 and not _is_formula(y))
         or (whole and y.op in ("ReduceSum", "CumSum"))
         or (whole and y.op == "Mul" and y.is_float and y.size > read.size and not y.inputs[1].is_constant)
     )
 
 
-def _is_also_added_to_one(x: Tensor) -> bool:
-    """1 - x beside 1 + x is no mask: it is how Acos, Asin and Atanh are computed."""
-    return any(y.op == "Add" and y.inputs[1].scalar == 1 for y in x.readers)
+def _is_formula(complement: Tensor) -> bool:
+    """1 - x is no mask beside 1 + x, as in Acos and Atanh, or as the divisor of x, as in a logit."""
+    x = complement.inputs[1]
+    return any(
+        (y.op == "Add" and y.inputs[1].scalar == 1) or (y.op == "Div" and y.inputs == (x, complement))
+        for y in x.readers
+    )
 
 
 def is_mask_or_ids(x: Tensor) -> bool:
     return x.dtype == BOOL or any(indexes(*use) or reads_as_mask(use) for use in uses(x, keeps_values))
+
+
+def is_gate(x: Tensor) -> bool:
+    """Whether it is an input that weighs a larger tensor's values, as a soft mask does, and at most is summed too."""
+    readers = [use for use in uses(x, keeps_values) if not keeps_values(*use)] if x.op == "Input" else []
+
+    def weighs(y: Tensor, read: Tensor) -> bool:
+        return y.op == "Mul" and any(not each.is_constant and each.size == y.size > x.size for each in y.inputs)
+
+    return any(weighs(*use) for use in readers) and all(weighs(y, read) or y.op == "ReduceSum" for y, read in readers)
 
 
 def weights_of(y: Tensor) -> Tensor | None:
@@ -101,16 +115,21 @@ def _stays_raw(y: Tensor, read: Tensor) -> bool:
     if weights_of(y) is not None:
         return not is_learned(y)
     is_scaled = y.op in ("Mul", "Div") and y.inputs[1].is_constant
+    is_scaled |= y.op == "Mul" and any(is_gate(x.before(Kind.MOVEMENT, Trait.CAST)) for x in y.inputs)
     return is_scaled or keeps_values(y, read) or (y.is_a(Trait.HOMOGENEOUS) and not indexes(y, read))
 
 
 def _enlarges(y: Tensor, read: Tensor) -> bool:
     if y.is_a("Mul", Trait.PRODUCT):
         factors = [x.before(Kind.MOVEMENT, Trait.CAST, "Relu") for x in y.inputs[:2]]
-        is_bounded = any(x.is_constant or x.dtype == BOOL or x.is_a("Sigmoid", "Softmax", "Tanh") for x in factors)
+        is_bounded = any(map(_is_bounded, factors))
         # The scores of an attention are of the size that its Softmax was trained on.
         return not is_bounded and not (y.op == "MatMul" and any(z.op == "Softmax" for z, _ in uses(y, is_arithmetic)))
     return y.is_a("ReduceSum", "CumSum", Trait.NORM) or (y.op == "Pow" and (y.inputs[1].scalar or 0) > 1)
+
+
+def _is_bounded(x: Tensor) -> bool:
+    return x.is_constant or x.dtype == BOOL or x.is_a("Sigmoid", "Softmax", "Tanh") or is_gate(x)
 
 
 def _meets_layer(y: Tensor, read: Tensor) -> bool:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support import make_model, normal
 
 import qnnconv
 from qnnconv import pipeline
@@ -10,7 +11,6 @@ from qnnconv.frontend.reader import read_model
 from qnnconv.graph.interpret import output_values
 from qnnconv.options import Options
 from qnnconv.passes.plan import Plan
-from support import make_model, normal
 
 SOBEL = np.float32([[[[1, 0, -1], [2, 0, -2], [1, 0, -1]]]])
 
@@ -59,7 +59,8 @@ def test_each_feature_lies_about_its_own_mean():
 def test_each_feature_of_a_tree_straddles_its_thresholds():
     picks, thresholds = np.eye(2, dtype=np.float32)[:, [0, 1, 0, 1]], np.float32([100, 9000, 140, 9500])
     x = example("a = MatMul(x, p) y = Less(a, t)", normal(256, 2), p=picks, t=thresholds)
-    assert 80 < x[:, 0].min() < x[:, 0].mean() < 140 and 8500 < x[:, 1].min() < x[:, 1].mean() < 9500
+    assert 70 < x[:, 0].min() < 100 < 140 < x[:, 0].max() < 180
+    assert 6000 < x[:, 1].min() < 9000 < 9500 < x[:, 1].max() < 12000
 
 
 def test_the_option_comes_before_constants_and_real_inputs_get_headroom():
@@ -139,3 +140,12 @@ def test_time_steps_are_of_their_real_size(dtype, factor, last):
     nodes = "a = Cast<to=1>(x) b = Mul(a, factor) c = Mul(b, waves) y = Sin(c)"
     x = example(nodes, np.zeros((2, 1), dtype), factor=factor, waves=np.geomspace(1, 1e-4, 16, dtype=np.float32))
     assert last / 2 <= x.min() <= x.max() <= last
+
+
+def test_a_soft_mask_is_not_negative():
+    model = make_model(
+        "a = Mul(x, m) y = Conv(a, w)", {"x": normal(1, 8, 40), "m": normal(1, 1, 40)}, w=normal(4, 8, 3)
+    )
+    graph, samples = pipeline.load(read_model(model), Options())
+    (feeds,) = samples.plausible(graph)
+    assert (feeds["m"].min(), feeds["m"].max()) == (0, 1) and feeds["x"].min() < 0

@@ -19,8 +19,17 @@ def blocks(shape: Shape, most: int) -> Iterator[tuple[slice, ...]]:
             yield (*(slice(at, at + 1) for at in outer), slice(start, min(start + step, shape[axis])), *rest)
 
 
-def blockwise(function: Callable[..., Array], inputs: Sequence[Array], dtype: DType, whole_rows: bool = False) -> Array:
-    """`function(*inputs)`, for one that broadcasts its inputs and treats each element, or else each row, alone."""
+def blockwise(
+    function: Callable[..., Array],
+    inputs: Sequence[Array],
+    dtype: DType,
+    whole_rows: bool = False,
+    reuses_first: bool = False,
+) -> Array:
+    """`function(*inputs)`, for one that broadcasts its inputs and treats each element, or else each row, alone.
+
+    With `reuses_first` it may overwrite the first input, which must then have the result's shape.
+    """
     largest = max(inputs, key=np.size)
     if np.size(largest) <= 2 * BLOCK:
         return np.asarray(function(*inputs)).astype(dtype, copy=False)
@@ -30,7 +39,8 @@ def blockwise(function: Callable[..., Array], inputs: Sequence[Array], dtype: DT
     strides, free = max(arrays, key=np.size).strides, len(shape) - whole_rows
     axes = [*sorted(range(free), key=lambda axis: -abs(strides[axis])), *range(free, len(shape))]
     arrays = [x.transpose(axes) for x in arrays]
-    result = np.empty([shape[axis] for axis in axes], dtype)
+    is_reused = reuses_first and arrays[0].dtype == dtype and arrays[0].flags.writeable
+    result = arrays[0] if is_reused else np.empty([shape[axis] for axis in axes], dtype)
     for block in blocks(result.shape, max(BLOCK, shape[-1] if whole_rows else 0)):
         parts = (x[*(part if size > 1 else slice(None) for part, size in zip(block, x.shape))] for x in arrays)
         result[block] = function(*parts)

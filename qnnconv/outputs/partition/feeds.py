@@ -33,7 +33,9 @@ class Feeds:
         """The user's inputs, else made-up ones."""
         if self._options.inputs is None:
             graph = self._support.scope.model.graph
-            return self._as_in_model(Samples(graph, input_ranges=self._options.input_ranges).example(graph))
+            samples = Samples(graph, input_ranges=self._options.input_ranges)
+            samples.read_hints(graph)
+            return self._as_in_model(samples.example(graph))
         others = [port for port in self._support.inputs if not is_port_type(port.dtype) and 0 not in port.shape]
         return self._as_in_model(GivenSamples(self._options.inputs, [*self._ports, *others])[0])
 
