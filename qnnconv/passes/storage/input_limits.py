@@ -47,7 +47,8 @@ def _limit(x: Tensor, sign: int) -> float:
     windows = [y for y in readers if y.op == "InputWindow"]
     if x.is_float and any(y.is_a("Cast", "Truncate") and y.dtype.kind in "iu" for y in readers):
         limits.append(2.0**31)
-    elif windows and not all(map(_is_only_compared, windows)):
+    elif min(limits, default=math.inf) == math.inf and not all(map(_is_only_compared, windows)):
+        # Windows saturate. Beside a reading in fp16 they only refine it.
         steps = [(y.params["start"] + WINDOW_STEPS * (sign > 0), y.params["bits"]) for y in windows]
         limits.append(max(sign * count * 2.0**-bits for count, bits in steps))
     return min(limits, default=math.inf)
@@ -97,8 +98,8 @@ def _after(y: Tensor, x: Tensor, value: float, saturated: set[Tensor]) -> list[_
         return []  # the model, or a rewrite, has another way for large values
     if y.is_a(Trait.SELECTS) and not indexes(y, x):
         return [_Saturated(y, value)]
-    if y.op == "Neg":
-        return [_Saturated(y, -value)]
+    if y.op in ("Neg", "Abs"):
+        return [_Saturated(y, -value if y.op == "Neg" else abs(value))]
     if y.op in ("Add", "Mul") and constant is not None:
         results = value + constant if y.op == "Add" else value * constant
         if results.min() > 0 or results.max() < 0:
