@@ -18,6 +18,7 @@ def canonicalize(graph: Graph, plan: Plan, samples: Samples) -> None:
     rewrite(graph, rules)
     if qdq.recognise_across_qdq(graph, recognisers):
         rewrite(graph, rules)
-    rewrite(graph, exponentials.logarithms, once=True)
+    if plan.soc.fp16:  # Softplus and LogSoftmax have no integer form
+        rewrite(graph, exponentials.logarithms, once=True)
     masks.tame_masks(graph)
     rewrite(graph, Rules(movement.merges, algebra.rules, norms.roots, extremes.rules))

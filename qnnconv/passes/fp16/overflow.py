@@ -29,7 +29,7 @@ _MODEST_EXPONENT = 10  # a value of 1/16 that is divided by 2**10 is still a nor
 _FAINT_SHARE = 1e-3  # of a tensor's values; of normal ones with a spread of 0.05, as many are subnormal
 _FAINT_SAMPLE = 2**13  # values that are looked at to find that share
 _LEAST_BOUND = 2.0**-6  # bounds overshoot about a thousandfold, so a tensor with a lower one may underflow
-CPU_CURE = "keep this part on the CPU, with -o FILE.onnx and --cpu-nodes"
+CPU_CURE = "keep this part on the CPU, with -o FILE.onnx and --cpu-fallback"
 _FINEST_STEP = 2.0**-24  # of fp16
 _MACS_PER_WEIGHT = 100  # with fewer, running the model costs little more than reading its weights
 # For these ops upper bounds can stand in for a run. Others, such as Div and Exp, also fail on values that are in range.

@@ -113,6 +113,15 @@ def test_what_cannot_be_cured_is_refused(nodes, culprit, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_advice_of_a_refusal_works(tmp_path):
+    """The CPU has to take the readers of what overflows too, which naming one node would not give it."""
+    model = model_of(LARGE + "s = Sin(b); y = MatMul(s, w)")
+    with pytest.raises(qnnconv.UnsupportedModel, match="--cpu-fallback"):
+        qnnconv.convert(model, tmp_path / "m.bin", inputs=X)
+    result = qnnconv.convert(model, tmp_path / "m.onnx", inputs=X, cpu_fallback=True)
+    assert "The CPU runs 1 MatMul, 1 Mul, 1 Sin" in result.notes[0]
+
+
 def test_input_beyond_fp16_is_refused():
     inputs = {"x": X["x"] * 1e5}
     with pytest.raises(qnnconv.UnsupportedModel, match=r"'x' \(input\)"):

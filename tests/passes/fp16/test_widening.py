@@ -45,7 +45,8 @@ def worst_db(model, all_feeds, folder, **options):
 LOG_MELS = {
     "convolved": SPECTRUM + "m = MatMul(bank, p); f = Max(m, least); y = Log(f)",
     "transformed": """t = Transpose<perm=[0,2,1]>(x); s = STFT(t, step, window)
-        q = ReduceSumSquare<keepdims=0>(s, last); u = Transpose(bank); m = MatMul(q, u); f = Add(m, least); y = Log(f)""",
+        q = ReduceSumSquare<keepdims=0>(s, last); u = Transpose(bank); m = MatMul(q, u)
+        f = Add(m, least); y = Log(f)""",
     "of magnitudes": SPECTRUM + "r = Sqrt(p); m = MatMul(bank, r); f = Clip(m, least); y = Log(f)",
 }
 
