@@ -12,9 +12,12 @@ import numpy as np
 from op_builders.resampling import cubic_far, cubic_near
 from qnnconv.graph import DType, Operand, Tensor
 from qnnconv.graph import functions as fn
+from qnnconv.graph.fixed_point import Sum
 from qnnconv.graph.integers import floor_divide
 
 STEPS = 1024
+_SPLIT_BITS = 21  # enough for an error of less than a step
+_FAR = 2**30 // STEPS
 
 
 class Taps(NamedTuple):
@@ -43,12 +46,18 @@ def to_steps(x: Tensor, scale: float = 1) -> Tensor:
     # The digits of x in base STEPS: its whole part, and one after the point, or two if the scale magnifies them.
     digits: list[Tensor] = []
     for _ in range(2 if scale <= 1 else 3):
-        digit = x.apply("Round")
+        digit = x.apply("Digit")
         digits.append(digit.cast(np.int32))
         x = (x - digit) * STEPS
     high, low = divmod(round(scale * STEPS * STEPS), STEPS)
     fraction = digits[1] * high + sum(digit * (high // STEPS) for digit in digits[2:])
     return digits[0] * high + floor_divide(digits[0] * low + fraction + STEPS // 2, STEPS)
+
+
+def sum_to_steps(position: Sum) -> Tensor:
+    """Positions far outside any image are brought nearer, so that their steps fit int32."""
+    whole, rest = position.shifted(0.5 / STEPS).split(_SPLIT_BITS)
+    return fn.clip(whole, -_FAR, _FAR) * STEPS + floor_divide(rest, 2**_SPLIT_BITS // STEPS)
 
 
 def divide(x: Tensor, divisor: Operand) -> tuple[Tensor, Tensor]:

@@ -5,22 +5,27 @@ from typing import Any
 
 import numpy as np
 
-from op_builders.sampling import STEPS, Taps, interpolate, sample, to_steps
+from op_builders.sampling import STEPS, Taps, interpolate, sample, sum_to_steps, to_steps
 from op_builders.windows import Window
 from qnnconv.frontend.builder import OpBuilder, register
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
+from qnnconv.graph.exact_formulas import TOLERANCE, ExactFormulas
+from qnnconv.graph.fixed_point import Sum
 from qnnconv.graph.ops.image import GRID_PADDINGS
 from qnnconv.graph.ops.network import window_positions
 
 MAX_COORDINATE = 8  # from here on, no tap is inside even the smallest image
+# fp16 moves a point by up to 1/8192 of the image's side. From here on, that leaves a sharp image less than 30 dB.
+MAX_FP16_SIDE = 256
+_PIXEL_TOLERANCE = 1 / 128
 MAX_SIDE = 8000  # pixels; beyond this, `to_steps` would overflow
 
 
 @register("GridSample")
 @register("GridSample", domain="com.microsoft")
 class GridSampleBuilder(OpBuilder):
-    """Floats only. A run-time grid is rounded to fp16, which moves a point by up to 1/8192 of the image's side."""
+    """Floats only. On sides of over 256 pixels, a grid's formula is computed in fixed point as far as it allows."""
 
     def build(
         self, x: Tensor, grid: Tensor, *, mode: str = "linear", padding_mode: str = "zeros", align_corners: int = 0
@@ -32,12 +37,13 @@ class GridSampleBuilder(OpBuilder):
         fits = grid.rank == x.rank == grid.shape[-1] + 2 and grid.shape[0] == x.shape[0]
         self.require(fits, f"a grid of shape {list(grid.shape)} does not fit an input of {list(x.shape)}")
         pixels = self.model.channels_last(x)
+        exact = _exact_grid(grid, max(x.shape[2:]))
         # The HTP's op has no cubic mode, breaks ties otherwise in nearest mode, and would round a constant grid.
-        if x.rank == 4 and mode == "linear" and not grid.is_constant:
+        if x.rank == 4 and mode == "linear" and not grid.is_constant and exact is None:
             modes = {"padding_mode": GRID_PADDINGS.index(padding_mode), "align_corners": bool(align_corners)}
             return self.model.channels_first(pixels.apply("GridSample", grid, **modes))
 
-        fits = grid.is_constant or max(x.shape[2:]) <= MAX_SIDE
+        fits = grid.is_constant or exact is not None or max(x.shape[2:]) <= MAX_SIDE
         self.require(fits, f"in this mode, sides are limited to {MAX_SIDE} pixels")
         points = grid.reshape((x.shape[0], -1, x.rank - 2))
         if padding_mode == "reflection":
@@ -45,7 +51,12 @@ class GridSampleBuilder(OpBuilder):
         points = fn.clip(points, -MAX_COORDINATE, MAX_COORDINATE)
 
         def taps(axis: int, size: int) -> Taps:
-            from_centre = to_steps(fn.take(points, self.model.constant(axis), 2), (size - align_corners) / 2)
+            scale = (size - align_corners) / 2
+            if exact is None:
+                from_centre = to_steps(fn.take(points, self.model.constant(axis), 2), scale)
+            else:
+                along = exact.moved(lambda part: fn.take(part, [axis % part.shape[-1]], -1)).scaled(scale)
+                from_centre = fn.broadcast_to(sum_to_steps(along), (*grid.shape[:-1], 1)).reshape(points.shape[:2])
             found = interpolate(from_centre + (size - 1) * STEPS // 2, mode, x.dtype)
             if padding_mode == "reflection":
                 return found.reflected(size, align_corners)
@@ -53,6 +64,14 @@ class GridSampleBuilder(OpBuilder):
 
         y = sample(pixels, [taps(axis, x.shape[-1 - axis]) for axis in reversed(range(x.rank - 2))])
         return self.model.channels_first(y.reshape((*grid.shape[:-1], -1)))
+
+
+def _exact_grid(grid: Tensor, side: int) -> Sum | None:
+    """The grid in fixed point, if fp16 would be too coarse for it and its formula is known better."""
+    if side <= MAX_FP16_SIDE or grid.is_constant:
+        return None
+    exact = ExactFormulas()(grid, side / 2 * TOLERANCE / _PIXEL_TOLERANCE)
+    return exact if exact.exact_reach else None
 
 
 @register("AffineGrid")

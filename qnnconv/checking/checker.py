@@ -202,6 +202,16 @@ class Checker:
         exact, before_jumps = _run_to_jumps(trial.graph, trial.feeds)
         if self._agrees(case.expected, self._as_in_model(trial, exact.outputs(trial.graph))):
             return True
+        if rounded := {(y.origin, y.size): y for y in trial.graph.order() if y.op == "Rounded"}:
+            # Fixed point tips near ties. The model must then give the same outputs if it rounds those alike.
+            translated = self.subject.translated
+            values = simulate(trial.graph, trial.feeds, Arithmetic.EXACT, rounded.values()).values
+            jumps = filter(is_decision, translated.order())
+            forced = {y: values[rounded[y.origin, y.size]] for y in jumps if (y.origin, y.size) in rounded}
+            alike_run = simulate(translated, case.feeds, Arithmetic.EXACT, forced=forced)
+            outputs = self._as_in_model(trial, exact.outputs(trial.graph))
+            if alike_run.regret_db >= DEFAULT_MIN_SNR and self._agrees(alike_run.outputs(translated), outputs):
+                return True
         # Sound rewrites tip near ties too. Then what counts is that the values before the first jumps agree.
         original, original_before = _run_to_jumps(self.subject.translated, case.feeds)
         alike = {(y.origin, y.op, y.size): y for y in exact.decisions}

@@ -17,7 +17,7 @@ _KEEP_PROBABILITIES = (Trait.SELECTS, Trait.AVERAGES, Trait.CAST, "Mul", "Conver
 def is_decision(y: Tensor) -> bool:
     """Whether it jumps with real values that are computed, and therefore carry a rounding error."""
     jumps = (y.is_a(Trait.JUMPS) and y.op != "Rem") or (y.op == "Cast" and not y.is_real)
-    return jumps and any(x.is_real for x in y.inputs)
+    return jumps and any(x.is_real and x.op != "Digit" for x in y.inputs)
 
 
 def is_probability(x: Tensor, depth: int = 12) -> bool:

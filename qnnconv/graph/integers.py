@@ -24,6 +24,10 @@ def is_narrow(dtype: DType) -> bool:
     return is_integer(dtype) and dtype.itemsize < 4
 
 
+def is_wide_integer(dtype: DType) -> bool:
+    return is_integer(dtype) and dtype.itemsize == 8
+
+
 def integer_range(dtype: DType) -> tuple[int, int]:
     count = 1 << bits_of(dtype)
     return (0, count - 1) if dtype.name.startswith("u") else (-count // 2, count // 2 - 1)

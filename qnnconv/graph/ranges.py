@@ -50,6 +50,10 @@ class Bounds:
             ends = propagate(tensor, self._ends, self._derive, self._sources)
         return float(ends.min()), float(ends.max())
 
+    def assume(self, tensor: Tensor, interval: Interval) -> None:
+        """State an interval before anything that depends on the tensor is asked for."""
+        self._ends[tensor] = _uniform(tensor, *interval)
+
     def magnitude(self, tensor: Tensor) -> float:
         return max(map(abs, self(tensor)))
 
@@ -85,6 +89,17 @@ class Bounds:
         return _of_arithmetic(y, inputs)
 
 
+def stated_bounds(graph: Graph, ranges: Mapping[str, Interval], unknown: float) -> Bounds:
+    """Bounds of integers, from the intervals of inputs by name. Unlike `given`, they follow no float layer."""
+    bounds = Bounds(unknown)
+    for x in graph.inputs:
+        if x.name in ranges:
+            casts = [y for entry in x.readers for y in entry.readers if y.op == "Cast" and is_integer(y.dtype)]
+            for each in casts if x.is_float else [x]:
+                bounds.assume(each, ranges[str(x.name)])
+    return bounds
+
+
 def _fixed(y: Tensor) -> Interval | None:
     """The interval of an op whose inputs do not matter."""
     if y.dtype == BOOL:
@@ -106,7 +121,7 @@ def _wraps(y: Tensor) -> bool:
 def _of_arithmetic(y: Tensor, inputs: list[Ends]) -> Ends | None:
     a, b = inputs[0], inputs[-1]
     match y.op:
-        case "Add" | "Max" | "Min" | "Relu":
+        case "Add" | "Max" | "Rounded" | "Min" | "Relu":
             return OPS[y.op].evaluate(*inputs)
         case "Sub":
             return a - b[::-1]

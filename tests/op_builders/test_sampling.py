@@ -3,7 +3,7 @@ import itertools
 
 import numpy as np
 import pytest
-from support import nodes, normal
+from support import cpu_values, htp_values, make_model, nodes, normal
 from support.nodes import Fixed, Node
 
 PADDINGS = ("zeros", "border", "reflection")
@@ -54,3 +54,14 @@ def test_deformable_convolution():
         Node("DeformConv", normal(1, 2, 3, 1200), w, normal(1, 12, 1, 1199)),
         opset=22,
     )
+
+
+@pytest.mark.parametrize("grid", ["steps = Div(flow, half)  grid = Add(base, steps)", "grid = AffineGrid(theta, size)"])
+def test_grids_at_4k_keep_fractions_of_a_pixel(grid):
+    sides = (1, 3840)
+    base = np.float32(np.stack(np.meshgrid(*(np.linspace(-1, 1, side) for side in sides[::-1])), -1)[None])
+    inputs = {"image": np.float32(np.sin(np.arange(3840) / 2) + np.zeros((1, 1, 1, 1)))}
+    inputs |= {"flow": normal(*base.shape)} if "flow" in grid else {"theta": [[[0.9137, 0.01, 0.0313], [0, 0.7, 0]]]}
+    nodes = f'{grid}  y = GridSample<padding_mode="border">(image, grid)'
+    model = make_model(nodes, inputs, base=base, half=[1920.0, 1.0], size=[1, 1, *sides])
+    np.testing.assert_allclose(htp_values(model, inputs)["y"], cpu_values(model, inputs)["y"], atol=0.04)

@@ -64,6 +64,10 @@ _define("Sign", "ElementWiseSign", np.sign)
 _define("Floor", "ElementWiseFloor", np.floor)
 _define("Ceil", "ElementWiseCeil", np.ceil)
 _define("Round", "ElementWiseRound", np.rint)
+# A Round that takes a digit from an fp16 value on its way into fixed point. Rules about whole numbers leave it alone.
+OPS["Digit"] = OPS["Round"]
+# A Max with the least int32, which changes nothing. It shows the check what a rounding in fixed point decided.
+OPS["Rounded"] = OPS["Max"]
 _define("Exp", "ElementWiseExp", np.exp)
 _define("Expm1", None, np.expm1)
 _define("Log1p", None, np.log1p)

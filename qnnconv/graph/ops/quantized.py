@@ -3,7 +3,7 @@
 import numpy as np
 
 from qnnconv.graph.ops.definition import OPS, Kind, OpDef, same_shape
-from qnnconv.graph.types import INT32, Array
+from qnnconv.graph.types import INT32, INT64, Array
 
 # A QDQ pair as one op. To rewrites it is an activation like any other, so none can lose its rounding or
 # clipping. Legalization turns it into the encoding of an integer tensor.
@@ -36,3 +36,6 @@ def _window(x: Array, start: int, bits: int) -> Array:
 
 # How many steps of 2**-bits an input lies above `start` such steps. It reads the input itself, not its CastIn.
 OPS["InputWindow"] = OpDef(None, Kind.OTHER, same_shape, _window, dtype=INT32)
+
+# Whole numbers of 16 bits times a step, for a float32 output alone. Dequantizing them there reaches beyond int32.
+OPS["OutputWindow"] = OpDef(None, Kind.OTHER, same_shape, lambda x, step: x.astype(np.int64) * step, dtype=INT64)

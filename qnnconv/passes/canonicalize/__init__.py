@@ -12,7 +12,7 @@ from qnnconv.samples.samples import Samples
 
 
 def canonicalize(graph: Graph, plan: Plan, samples: Samples) -> None:
-    keep_whole_numbers(graph)
+    keep_whole_numbers(graph, samples)
     recognisers = Rules(norms.rules, activations.rules)
     rules = Rules(movement.merges, movement.rules, algebra.rules, qdq.rules, exponentials.rules, recognisers)
     rewrite(graph, rules)

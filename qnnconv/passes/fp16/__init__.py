@@ -12,8 +12,10 @@ from qnnconv.samples.samples import Samples
 def make_fp16_safe(graph: Graph, plan: Plan, samples: Samples) -> None:
     """Rescale what would overflow, and unfuse activations that would be too coarse. Or refuse."""
     from qnnconv.passes.fp16.activation_error import refine_activations
+    from qnnconv.passes.fp16.large_angles import reduce_large_angles
 
     assume_fp16_safe(graph, plan, samples)
+    reduce_large_angles(graph, samples)
     exact_outputs = keep_within_range(graph, plan, samples)
     if plan.stays_float(graph) and plan.care is Care.BY_SIMULATION:
         refine_activations(graph, plan, samples, exact_outputs)

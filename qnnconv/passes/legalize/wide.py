@@ -1,17 +1,27 @@
 """int64 on a chip that has only int32: what does not fit is handled exactly or refused."""
 
+import functools
+from collections.abc import Callable
+
 import numpy as np
 
 from qnnconv.errors import Refusal
-from qnnconv.graph import Tensor
+from qnnconv.graph import Graph, Tensor
 from qnnconv.graph import functions as fn
-from qnnconv.graph.integers import INT32_MAX, INT32_MIN, is_integer
+from qnnconv.graph.integers import INT32_MAX, INT32_MIN, is_wide_integer
 from qnnconv.graph.ops import OPS, Kind, Trait
-from qnnconv.graph.ranges import Bounds
+from qnnconv.graph.ranges import Bounds, stated_bounds
 from qnnconv.graph.rewrite import Rules
+from qnnconv.samples.samples import Samples
 
 ORDINARY_INPUT = 2**15  # the size of a token id
 _CURE = "Keep the node on the CPU with --cpu-nodes"
+
+
+def may_wrap(graph: Graph, samples: Samples) -> Callable[[Tensor], bool]:
+    """Tells whether constant factors can take a tensor beyond 64 bits, for inputs in their ranges or in int32's."""
+    stated, least = functools.cache(lambda: stated_bounds(graph, samples.ranges(graph), INT32_MAX)), Bounds(1)
+    return lambda x: least.magnitude(x) * ORDINARY_INPUT > INT32_MAX and stated().magnitude(x) >= 2**63
 
 
 def rules(bounds: Bounds) -> Rules:
@@ -48,7 +58,7 @@ def rules(bounds: Bounds) -> Rules:
 
 
 def _is_wide(x: Tensor) -> bool:
-    return is_integer(x.dtype) and x.dtype.itemsize == 8
+    return is_wide_integer(x.dtype)
 
 
 def _fits(interval: tuple[float, float]) -> bool:

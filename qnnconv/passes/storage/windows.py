@@ -1,4 +1,4 @@
-"""The ops that read a 16-bit window of a float32 input as int32."""
+"""The ops that read a 16-bit window of a float32 input as int32, or write one to a float32 output."""
 
 from typing import Any
 
@@ -29,6 +29,17 @@ def read_window_by_quantizing(y: Tensor) -> Tensor:
         codes = _encoded(codes, "Sub", _encoding(step, 0), _constant(codes, start * step, window))
     counts = _encoded(codes, "Mul", _encoding(1, 0), _constant(codes, 1 / step, _encoding(1 / step / _MIDDLE_CODE, 0)))
     return barrier(counts.cast(INT32)).reshape(y.shape)
+
+
+@rules("CastOut")
+def write_window_by_dequantizing(output: Tensor) -> None:
+    """CastOut(OutputWindow(n)) -> Dequantize(Cast(n, codes) * step)."""
+    if (y := output.inputs[0]).op == "OutputWindow":
+        step = y.params["step"]
+        codes = _encoded(barrier(y.inputs[0]), "Cast", _encoding(1, _MIDDLE_CODE), dtype=np.dtype(np.uint16))
+        factor = _constant(codes, step, _encoding(step / _MIDDLE_CODE, 0))
+        output.op = "Dequantize"
+        output.graph.rewire(output, [_encoded(codes, "Mul", _encoding(step, _MIDDLE_CODE), factor)])
 
 
 def _encoding(step: float, zero_point: int) -> Encoding:

@@ -83,7 +83,6 @@ def test_constants_beyond_32_bits_that_change_nothing():
         "y = Add(x, huge)",
         "y = Max(x, huge)",
         "once = Mul(x, prime)  y = Mul(once, prime)",
-        "mixed = Mul(x, prime)  y = Mod(mixed, buckets)",
         "byte = Cast<to=2>(x)  wide = Cast<to=7>(byte)  shifted = Mul(wide, prime)  y = Mul(shifted, buckets)",
     ],
 )

@@ -4,18 +4,20 @@ import numpy as np
 
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
+from qnnconv.graph.exact_formulas import ExactFormulas
 from qnnconv.graph.formulas import find_formula
 from qnnconv.graph.integers import INT32_MAX, INT32_MIN, is_integer
 from qnnconv.graph.ops import OPS
 from qnnconv.graph.ranges import Bounds
 from qnnconv.graph.rewrite import Rules
 from qnnconv.graph.types import FP16_MAX, INT32
+from qnnconv.passes.canonicalize.whole_numbers.rounding import exactly_rounded
 from qnnconv.passes.canonicalize.whole_numbers.whole import Integers, is_wide_float
 
-LOWEST_ENTRY, MAX_ENTRY = -(2**13), 2**16  # a table is at most 288 kB; beyond them the formula is computed in fp16
+LOWEST_ENTRY, MAX_ENTRY = -(2**13), 2**16  # a table is at most 288 kB; beyond them the formula is computed
 
 
-def rules(integers: Integers, bounds: Bounds) -> Rules:
+def rules(integers: Integers, formulas: ExactFormulas, bounds: Bounds) -> Rules:
     found = Rules()
 
     @found("Cast", "Floor", "Ceil", "Round")
@@ -37,7 +39,8 @@ def rules(integers: Integers, bounds: Bounds) -> Rules:
         clipped = fn.clip(whole, first, last)
         result = fn.take(table, clipped - first, 0)
         if low < first or high > last:
-            computed = y.with_inputs(fn.clip(x, -FP16_MAX, FP16_MAX)).cast(INT32)
+            if (computed := exactly_rounded(y, formulas)) is None:
+                computed = y.with_inputs(fn.clip(x, -FP16_MAX, FP16_MAX)).cast(INT32)
             result = fn.where(clipped.apply("Equal", whole), result, computed)
         return result.cast(y.dtype)
 
