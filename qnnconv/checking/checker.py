@@ -210,7 +210,8 @@ class Checker:
             forced = {y: values[rounded[y.origin, y.size]] for y in jumps if (y.origin, y.size) in rounded}
             alike_run = simulate(translated, case.feeds, Arithmetic.EXACT, forced=forced)
             outputs = self._as_in_model(trial, exact.outputs(trial.graph))
-            if alike_run.regret_db >= DEFAULT_MIN_SNR and self._agrees(alike_run.outputs(translated), outputs):
+            scores = self._score(alike_run.outputs(translated), outputs)
+            if min(alike_run.regret_db, *(each.snr_db for each in scores)) >= DEFAULT_MIN_SNR:
                 return True
         # Sound rewrites tip near ties too. Then what counts is that the values before the first jumps agree.
         original, original_before = _run_to_jumps(self.subject.translated, case.feeds)

@@ -30,11 +30,11 @@ class Term(NamedTuple):
     factor: Array  # float64; like the tensor it has the sum's rank, and broadcasts to its shape
     reach: float  # the tensor's largest magnitude
 
-    def digits(self, largest: float) -> Iterator[Term]:
-        """Terms that add up to this one, none with a reach above `largest`."""
+    def digits(self, largest: float, may_stay: Callable[[Term], bool] = lambda term: False) -> Iterator[Term]:
+        """Terms that add up to this one. None has a reach above `largest`, unless it may stay as it is."""
         base = int(largest) - 1 | 1  # odd, since the HTP would divide by a power of two with a shift
         x, factor, reach = self
-        while reach > largest:
+        while reach > largest and not may_stay(Term(x, factor, reach)):
             high = x / base
             yield Term(x - high * base, factor, base - 1)
             x, factor, reach = high, factor * base, reach // base
@@ -142,7 +142,12 @@ class Sum:
         Each digit of each term adds its own share to both, and is off by at most 2**(28 - 2 * bits).
         """
         unit, largest = 2**bits, 2 ** (_PRODUCT_BITS + 1 - bits) - 1
-        digits = [digit for term in self._integer_terms() for digit in term.digits(largest)]
+
+        def has_exact_share(term: Term) -> bool:
+            share = (term.factor - np.rint(term.factor)) * unit
+            return bool((share == np.rint(share)).all() and term.reach * np.abs(share).max() <= 2**_PRODUCT_BITS)
+
+        digits = [digit for term in self._integer_terms() for digit in term.digits(largest, has_exact_share)]
         wholes, rests = list[Tensor](), list[Tensor]()
         reach = 0.0
         for x, factor, size in sorted(digits, key=lambda digit: max(digit.tensor.size, digit.factor.size)):

@@ -36,7 +36,9 @@ def write_window_by_dequantizing(output: Tensor) -> None:
     """CastOut(OutputWindow(n)) -> Dequantize(Cast(n, codes) * step)."""
     if (y := output.inputs[0]).op == "OutputWindow":
         step = y.params["step"]
-        codes = _encoded(barrier(y.inputs[0]), "Cast", _encoding(1, _MIDDLE_CODE), dtype=np.dtype(np.uint16))
+        # A Cast to codes ignores their zero point.
+        codes = _encoded(barrier(y.inputs[0] + _MIDDLE_CODE), "Cast", _encoding(1, 0), dtype=np.dtype(np.uint16))
+        codes = _encoded(codes, "Sub", _encoding(1, _MIDDLE_CODE), _constant(codes, _MIDDLE_CODE, _encoding(1, 0)))
         factor = _constant(codes, step, _encoding(step / _MIDDLE_CODE, 0))
         output.op = "Dequantize"
         output.graph.rewire(output, [_encoded(codes, "Mul", _encoding(step, _MIDDLE_CODE), factor)])

@@ -61,7 +61,7 @@ def test_points_become_indices_and_weights():
     """
     inputs = {"x": np.float32((np.random.default_rng(0).integers(-3000, 3000, (32, 2)) + np.array([0.2, 0.7])) / 3000)}
     model = make_model(nodes, inputs, "index nearest truncated part", size=3000.0)
-    got = htp_values(model, inputs)
+    got = htp_values(model, inputs, input_ranges={"x": (-1, 1)})
     for name, want in cpu_values(model, inputs).items():
         np.testing.assert_allclose(got[name], want, rtol=0, atol=0.04, err_msg=name)
 
@@ -76,7 +76,7 @@ def test_rounded_formulas_of_large_integers():
 
 
 def test_near_ties_do_not_cost_a_lookup_its_exact_indices():
-    inputs = {"x": np.float32(np.random.default_rng(0).random(2000))}
+    inputs = {"x": np.float32(np.random.default_rng(0).random((1, 8, 8, 32)))}
     nodes = "unit = Clip(x, zero, most)  at = Mul(unit, size)  index = Cast<to=7>(at)  y = Gather(table, index)"
     model = make_model(nodes, inputs, zero=0.0, most=0.999, size=1000.0, table=normal(1000))
     assert np.isclose(htp_values(model, inputs)["y"], cpu_values(model, inputs)["y"], atol=0.01).mean() > 0.98
