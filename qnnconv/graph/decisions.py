@@ -33,6 +33,8 @@ def regret_db(y: Tensor, inputs: list[Array], own: Array, made: Array) -> float:
     made = made.reshape(own.shape)
     if not (differs := (made != own) & (own == own)).any():
         return math.inf
+    if y.op == "Cast" and y.inputs[0].encoding and np.abs(made - own.astype(np.float64)).max() <= 1:
+        return math.inf  # an exact run does not round codes, and so truncates what the chip has rounded
     x = np.nan_to_num(inputs[0].astype(np.float64), posinf=1e30, neginf=-1e30)
     if y.is_a(Trait.SEARCH):
         axis = y.params.get("axis", -1)
