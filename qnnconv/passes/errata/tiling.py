@@ -14,6 +14,7 @@ from qnnconv.passes.optimize.tiles import TILE_DEPTH, TILE_HEIGHT, depth_tiles
 from qnnconv.passes.quantize.integer_forms import selects
 
 MAX_TERMS = 63_488  # the longest sum that was right on the emulator; one of 64,000 terms was noise
+MAX_UNSPLIT_SIZE = 2**20  # fp16 values that fill the smallest VTCM, 2 MB; the SDK cuts a larger tensor into parts
 
 erratum = Errata("Layers")
 
@@ -90,6 +91,16 @@ def split_long_sum(y: Tensor) -> Tensor | None:
     if y.op == "MatMul" or w.shape[-2] > 1:
         return _by_halves_of_channels(y)
     return None if y.op == "TransposeConv2d" else _by_halves_of_window(y)
+
+
+@erratum("ReduceSum", "ReduceMean")
+def reduce_large_image_by_axes(y: Tensor) -> Tensor | None:
+    """Reduce(x, axes) -> one Reduce for each axis. In fp16, a sum or a mean over the rows and columns of an image that
+    does not fit in VTCM adds up its parts in fp16, where they stall or saturate."""
+    (x,), axes = y.inputs, y.params["axes"]
+    if len(axes) < 2 or x.size <= MAX_UNSPLIT_SIZE or not y.is_float or _runs_on_codes(y):
+        return None
+    return fn.reduce(y.op, fn.reduce(y.op, x, axes[-1:]), axes[:-1])
 
 
 def _by_halves_of_channels(y: Tensor) -> Tensor:

@@ -92,6 +92,7 @@ NETWORK_REPRODUCERS = {
         long_conv((1, 1, 260, 260), (4, 1, 260, 260)),
         case("y = MatMul(x, u)", {"x": normal(3, 70000), "u": normal(70000, 4, scale=0.004)}),
     ],
+    "reduce_large_image_by_axes": [case("y = GlobalAveragePool(x)", normal(1, 16, 512, 512) + 5)],
     "keep_bias_scale": [rescaled_dense(WORD_STEP * 1.5), rescaled_dense(WORD_STEP / 6)],  # the second clips
     "multiply_wide_codes_in_floats": [attention_then_dense(), wide_then_narrow_weights()],
 }
