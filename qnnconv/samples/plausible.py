@@ -34,7 +34,7 @@ class Sized(NamedTuple):
 def plausible_sizes(graph: Graph, example: Sample, spans: Mapping[str, Span]) -> list[Sized]:
     """Samples like `example`, but with other sizes for the inputs that the graph squares, multiplies or sums."""
     raw = [x for x in graph.inputs if x.name not in spans and x.is_float and grows(x)]
-    if not raw:
+    if not raw or any(y.is_a("FakeQuantize", "QuantizeLinear") for y in graph.order()):  # its scales fit one size
         return []
     has_images = any(colour_axis(x) is not None for x in raw)
     sizes = [SAMPLES, COORDINATES, PIXELS, *[FRACTIONS] * has_images, QUIET]
