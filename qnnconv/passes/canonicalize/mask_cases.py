@@ -10,6 +10,7 @@ import itertools
 import operator
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from enum import IntEnum
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -21,6 +22,7 @@ from qnnconv.graph.ops import OPS
 from qnnconv.graph.types import BOOL, FLOAT32, FP16_MAX
 
 HUGE = 8000.0  # the least that counts as a mask; -1e4 is the mildest in use
+MILD = 32.0  # a smaller offset to a whole row of scores costs them under 1% in fp16
 ABSORBING = 2.0**28  # from here on float32 steps by 32, so that a score added to it is lost
 LOWEST = float(np.finfo(np.float32).min)
 MAX_CASES, MAX_TERMS = 16, 8  # limits on the work; a mask that needs more is left as it is
@@ -32,6 +34,14 @@ class Case(NamedTuple):
 
 
 Cases: TypeAlias = dict[Case, Tensor]  # each with its flags; flags and terms broadcast to the tensor's shape
+
+
+class Doubt(IntEnum):
+    """What a mask's flags may hold besides 0 and 1. A factor from an input usually holds only those, but need not."""
+
+    NONE = 0
+    WHOLE_NUMBERS = 1
+    ANYTHING = 2
 
 
 def total(parts: Iterable[Tensor]) -> Tensor:
@@ -81,7 +91,8 @@ def of_constant(x: Tensor) -> Cases | None:
         if len(starts) >= MAX_CASES:
             return None
         usual = np.where(abs(starts + FP16_MAX) < HUGE / 4, -FP16_MAX, np.round(starts, -4))  # so that equal masks tie
-        chosen = np.where((abs(usual - starts) < HUGE / 4) & (abs(starts) < ABSORBING), usual, starts)
+        is_spread = np.diff(np.searchsorted(found, starts), append=len(found)) > 1
+        chosen = np.where(is_spread & (abs(usual - starts) < HUGE / 4) & (abs(starts) < ABSORBING), usual, starts)
         levels = np.where(huge, chosen[np.searchsorted(starts, value, "right") - 1], 0)
         rest = np.where(np.abs(levels) < ABSORBING, value - levels, 0)
     terms = (x.graph.constant(rest, x.dtype),) if rest.any() else ()
@@ -185,7 +196,7 @@ def _product(y: Tensor, sides: list[Cases]) -> Iterator[tuple[Case, Tensor]]:
         match factor:
             case Tensor("Constant") if factor.scalar is not None:
                 yield from _scaled(cases, factor.scalar)
-            case Tensor("Add", [flags, offset]) if offset.scalar == -1 and _is_flags(flags):
+            case Tensor("Add", [flags, _]) if _is_less_one(factor):
                 yield from _chosen(narrowed(flags), zero, dict(_scaled(cases, -1)))
             case _ if _is_flags(factor):
                 yield from _chosen(narrowed(factor), cases, zero)
@@ -231,8 +242,40 @@ def _assembled(y: Tensor, sides: list[Cases], **changes: float) -> Iterator[tupl
                 yield Case(level, tuple(placed(term, at) for term in terms)), placed(flags, at)
 
 
+def doubt_of(y: Tensor, known: dict[Tensor, Cases]) -> Doubt:
+    """What `y` itself brings to its flags: a Mul takes its factor for flags."""
+    factors = [x for x in y.inputs if y.op == "Mul" and not any(case.level for case in known.get(x, ()))]
+    return max((_doubt(x) for x in factors if _is_flags(x) or _is_less_one(x)), default=Doubt.NONE)
+
+
+def _doubt(x: Tensor) -> Doubt:
+    if x.op == "CastIn":
+        return Doubt.ANYTHING
+    if x.op == "Cast":
+        source = x.inputs[0]
+        if source.is_float:
+            return _doubt(source)
+        return Doubt.NONE if source.before(Trait.RESHUFFLE, "Cast").dtype == BOOL else Doubt.WHOLE_NUMBERS
+    return max((_doubt(each) for each in x.inputs if each.is_float), default=Doubt.NONE)
+
+
+def is_mild(x: Tensor) -> bool:
+    """Whether it is a mask of a number such as -1000, which fp16 holds, but not with a score's digits beside it."""
+    x = x.before(Trait.RESHUFFLE)
+    if x.is_constant:
+        return x.size > 1 and -HUGE < x.value.min() <= -MILD
+    if x.op not in ("Mul", "Select"):
+        return False
+    numbers = [each for each in x.inputs[-2:] if MILD <= abs(each.scalar or 0) < HUGE]
+    return len(numbers) == 1 and all(each in numbers or _is_flags(each) or _is_less_one(each) for each in x.inputs[-2:])
+
+
+def _is_less_one(x: Tensor) -> bool:
+    return x.op == "Add" and x.inputs[1].scalar == -1 and _is_flags(x.inputs[0])
+
+
 def _is_flags(x: Tensor, depth: int = 24) -> bool:
-    """Whether it is made as a tensor of 0 and 1 is: from an input, whole numbers or bools."""
+    """Whether it is made as a tensor of 0 and 1 is: from an input, whole numbers or bools. `_doubt` says how sure."""
     match x:
         case Tensor("Constant"):
             return bool(np.isin(x.value, (0, 1)).all())

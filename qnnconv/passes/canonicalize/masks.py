@@ -7,16 +7,31 @@ a row: on the queries, to make the row uniform, and on the attention's result, t
 
 import math
 
+import numpy as np
+
 from qnnconv.graph import Graph, Kind, Tensor, Trait
 from qnnconv.graph import functions as fn
 from qnnconv.graph.broadcasts import narrowed, reshaped
 from qnnconv.graph.rewrite import Rules, rewrite
 from qnnconv.graph.types import BOOL, FLOAT32, FP16_MAX
 from qnnconv.passes.canonicalize import mask_cases
-from qnnconv.passes.canonicalize.mask_cases import LOWEST, Case, Cases, filled, opposite, total
+from qnnconv.passes.canonicalize.mask_cases import (
+    ABSORBING,
+    LOWEST,
+    Case,
+    Cases,
+    Doubt,
+    filled,
+    is_mild,
+    opposite,
+    total,
+)
 
 MASKED = -1e4  # what a masked score has added. Scores that differ by this much have no digits left in fp16.
 _FLOOR = -30000.0  # for masks that are inputs; two of them can be added in fp16
+
+_FAR = 64  # how much deeper an absorbing level is put than the others, which a factor above 1 may take further down
+_STEEPEST = 2.0**12  # twice this factor takes the smallest fp16 number to 1
 
 guards = Rules()
 
@@ -29,15 +44,22 @@ def tame_masks(graph: Graph) -> None:
         return
     region = _leading_to(softmaxes)
     known: dict[Tensor, Cases] = {}
+    doubts: dict[Tensor, Doubt] = {}
+    mild = _mild_masks(region)
     given = {x for softmax in softmaxes for x in _added_inputs(softmax.inputs[0])}
     # The HTP cannot tell -inf from -3.4e38 in an input. It is taken for -inf if the model tests for that or for NaN.
     tests = [y for y in softmaxes if _nan_tests(y)] + [y for y in order if tests_for_infinity(y)]
     tested = {x for y in tests for x in _added_inputs(y.inputs[0], added=True)}
     for tensor in order:
         masked = any(x in known for x in tensor.inputs)
+        doubt = max((doubts.get(x, Doubt.NONE) for x in tensor.inputs), default=Doubt.NONE)
+        # Flags that are fractions still add up to the right values, but not through an op that is not linear.
+        bends = doubt is Doubt.ANYTHING and tensor.is_a(Trait.COMPARISON, "Cast", "Max", "Min", "Clip", "ReduceMax")
+        if bends and all(abs(case.level) <= FP16_MAX for x in tensor.inputs for case in known.get(x, ())):
+            continue
         with graph.at(tensor.origin):
             if tensor.op == "Softmax" and masked:
-                _rewrite_softmax(tensor, known[tensor.inputs[0]])
+                _rewrite_softmax(tensor, known[tensor.inputs[0]], doubt)
             elif tensor.op == "Add" and tensor in region and _is_zero(tensor.inputs[1]):  # a mask that hides nothing
                 graph.replace(tensor, fn.broadcast_to(tensor.inputs[0], tensor.shape))
             elif tensor in given:
@@ -49,7 +71,9 @@ def tame_masks(graph: Graph) -> None:
             elif (masked or tensor in region) and tensor.is_float and tensor.op != "Input":
                 cases = mask_cases.of_constant(tensor) if tensor.is_constant else mask_cases.follow(tensor, known)
                 if cases:
-                    known[tensor] = cases
+                    known[tensor], doubts[tensor] = cases, max(doubt, mask_cases.doubt_of(tensor, known))
+                elif tensor in mild:
+                    known[tensor] = mask_cases.plain(tensor)
     rewrite(graph, guards)
 
 
@@ -62,6 +86,12 @@ def _leading_to(softmaxes: list[Tensor]) -> set[Tensor]:
             if x.is_a(Kind.ELEMENTWISE, Kind.MOVEMENT, Kind.REDUCTION, Trait.INDEXED):
                 stack.extend(x.inputs)
     return found
+
+
+def _mild_masks(region: set[Tensor]) -> set[Tensor]:
+    """None of them needs any care if all are constants that leave something of each row, as Swin's do."""
+    found = {x for x in region if x.is_float and is_mild(x)}
+    return found if any(not x.is_constant or x.value.max(-1).min() <= -mask_cases.MILD for x in found) else set()
 
 
 def _added_inputs(scores: Tensor, added: bool = False, depth: int = 12) -> list[Tensor]:
@@ -98,29 +128,35 @@ def _nan_tests(p: Tensor) -> list[Tensor]:
     return [y for y in p.readers if y.op == "IsNan" or (y.op in ("Equal", "NotEqual") and y.inputs == (p, p))]
 
 
-def _rewrite_softmax(softmax: Tensor, cases: Cases) -> None:
+def _rewrite_softmax(softmax: Tensor, cases: Cases, doubt: Doubt) -> None:
     graph = softmax.graph
     terms = list(dict.fromkeys(term for case in cases for term in case.terms))
     levels = sorted({case.level for case in cases}, reverse=True)
     if not terms or levels[0] == math.inf:
         return
-    # Only the elements at a row's highest level count. Depth is the place of an element's level in `levels`.
-    ranked = [(levels.index(case.level), flags) for case, flags in cases.items() if case.level != levels[0]]
-    depth = total([flags * rank if rank > 1 else flags for rank, flags in ranked] or [filled(softmax, 0)])
+    # Only the elements at a row's highest level count. Depth is how far down an element's level is.
+    depths, unit = _depths(levels, doubt)
+    ranked = [(depths[levels.index(case.level)], flags) for case, flags in cases.items() if case.level != levels[0]]
+    depth = total([flags * rank if rank != 1 else flags for rank, flags in ranked] or [filled(softmax, 0)])
     least = _least_depth(depth, [flags for case, flags in cases.items() if case.level == levels[0]])
     hidden = depth if least.scalar == 0 else depth - least
-    hidden = hidden.apply("Min", 1) if len(levels) > 2 else hidden
+    if doubt is Doubt.ANYTHING or (doubt and unit < -MASKED):
+        hidden = _steeper(hidden, unit / -MASKED)
+    hidden = hidden.apply("Min", 1) if len(levels) > 2 or doubt else hidden
 
-    kept = {term: _kept(term, cases, levels, least) for term in terms}
-    scores = max(terms, key=lambda term: (not term.is_constant, not _is_given(term), _is_product(term), term.size))
+    kept = {term: _kept(term, cases, dict(zip(levels, depths)), least, doubt) for term in terms}
+    scores = max(terms, key=lambda x: (not (x.is_constant or is_mild(x)), not _is_given(x), _is_product(x), x.size))
     parts = [] if hidden.scalar == 0 else [hidden * MASKED]
-    for term in terms:
+    if mild := [term for term in terms if is_mild(term) and term is not scores and kept[term] is kept[scores]]:
+        offsets = _from_row_top(total(mild), hidden)
+        parts.append(offsets if kept[scores].scalar == 1 else offsets * kept[scores])
+    for term in (term for term in terms if term not in mild):
         value = _from_row_top(term, hidden) if _is_given(term) else term
         value = value if kept[term].scalar == 1 else scale_rows(value, kept[term])
         parts.insert(len(parts) if term is scores else 0, value)
     added = parts[-1] + total(parts[:-1]) if len(parts) > 1 else parts[0]
 
-    undefined = least >= len(levels) - 1 if levels[-1] == -math.inf else filled(softmax, 0).cast(BOOL)
+    undefined = least >= depths[-1] if levels[-1] == -math.inf else filled(softmax, 0).cast(BOOL)
     for test in _nan_tests(softmax):
         graph.replace(test, fn.broadcast_to(~undefined if test.op == "Equal" else undefined, test.shape))
     if len(levels) == 2:
@@ -128,6 +164,26 @@ def _rewrite_softmax(softmax: Tensor, cases: Cases) -> None:
     if (new := softmax.with_inputs(fn.broadcast_to(added, softmax.shape))) is not softmax:
         graph.replace(softmax, new)
         graph.rewrites["tame_masks"] += 1
+
+
+def _depths(levels: list[float], doubt: Doubt) -> tuple[list[float], float]:
+    """Each level's depth, and the fall in score that a depth of 1 stands for.
+
+    For flags of 0 and 1 the levels' order is enough. Other flags are factors, so depths are in proportion to levels.
+    """
+    near = [levels[0] - level for level in levels if abs(level) < ABSORBING]
+    unit = levels[0] - levels[1] if len(levels) > 1 else -MASKED
+    if not doubt or len(near) < 2 or abs(levels[0]) >= ABSORBING:
+        return list(range(len(levels))), unit
+    far = _FAR * 2.0 ** math.ceil(math.log2(near[-1] / unit))
+    return [*(gap / unit for gap in near), *(far * at for at in range(1, 1 + len(levels) - len(near)))], unit
+
+
+def _steeper(x: Tensor, factor: float) -> Tensor:
+    """x * factor, for results up to 1."""
+    if factor > _STEEPEST:
+        x, factor = (x * _STEEPEST).apply("Min", 1), min(factor / _STEEPEST, _STEEPEST)
+    return x * factor
 
 
 def _drop_second_masking(softmax: Tensor, masked: Tensor, dead: Tensor) -> None:
@@ -161,24 +217,30 @@ def _certain(flags: Tensor, depth: int = 8) -> Tensor:
     return fn.full(flags, flags.shape, 0)
 
 
-def _kept(term: Tensor, cases: Cases, levels: list[float], least: Tensor) -> Tensor:
+def _kept(term: Tensor, cases: Cases, depths: dict[float, float], least: Tensor, doubt: Doubt) -> Tensor:
     """Flags for where a term counts: one a row, unless it counts for only some elements of a level."""
-    counts = [{term in case.terms for case in cases if case.level == level} for level in levels if level > -math.inf]
-    if any(len(each) > 1 for each in counts):
-        return total(flags for case, flags in cases.items() if term in case.terms)
-    lost = [rank for rank, each in enumerate(counts) if False in each]
+    levels = [level for level in depths if level > -math.inf]
+    counts = [{term in case.terms for case in cases if case.level == level} for level in levels]
+    lost = [level for level, each in zip(levels, counts) if False in each]
     if not lost:
         return filled(term, 1)
-    if lost == list(range(lost[0], len(counts))):
-        kept = opposite(least) if len(levels) == 2 and lost == [1] else (least < lost[0]).cast(FLOAT32)
+    if any(len(each) > 1 for each in counts) or (doubt is Doubt.ANYTHING and abs(lost[0]) < ABSORBING):
+        return total(flags for case, flags in cases.items() if term in case.terms)
+    if lost != levels[-len(lost) :] or lost == levels:
+        kept = opposite(total(least.apply("Equal", depths[level]).cast(FLOAT32) for level in lost))
+    elif len(depths) > 2:
+        kept = (least < (depths[lost[0]] + depths[levels[-len(lost) - 1]]) / 2).cast(FLOAT32)
+    elif doubt is Doubt.ANYTHING:  # scores count as long as what is added to their row does not absorb them
+        kept = (least.apply("Abs") <= float(np.float16(ABSORBING / abs(lost[0])))).cast(FLOAT32)
     else:
-        kept = opposite(total(least.apply("Equal", rank).cast(FLOAT32) for rank in lost))
+        kept = opposite((least * least).apply("Min", 1) if doubt else least)
     return narrowed(kept) if kept.is_constant else kept
 
 
 def _from_row_top(mask: Tensor, hidden: Tensor) -> Tensor:
     """The mask less each row's maximum. Adding -1e4 to a whole row would round its scores away in fp16."""
-    return fn.clip(mask - fn.reduce("ReduceMax", mask + hidden * _FLOOR, [-1]), MASKED, 0)
+    visible = mask if hidden.scalar == 0 else mask + hidden * _FLOOR
+    return fn.clip(mask - fn.reduce("ReduceMax", visible, [-1]), MASKED, 0)
 
 
 def _is_product(x: Tensor) -> bool:

@@ -226,7 +226,7 @@ def _works(graph: Graph, run: Run, scaling: Scaling) -> bool:
     rescale(trial, peaks, {clones[x]: exponent for x, exponent in scaling.exponents.items()}, scaling.wide_outputs)
 
     def watch(x: Tensor, value: Array) -> Array:
-        if not is_fp16(x):
+        if not is_fp16(x) or x.op == "Concat":  # a copy is as exact as its parts
             return value
         if (size := peak(value)) > MAX_SCALED / 4:
             return value.clip(-FP16_MAX, FP16_MAX).astype(np.float16).astype(value.dtype)

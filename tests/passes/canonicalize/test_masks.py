@@ -128,11 +128,46 @@ def test_masks_on_the_htp(name):
     check_on_htp((START + (FUSABLE | OTHERS)[name]).replace(";", "\n"), INPUTS, **CONSTANTS)
 
 
-TAKEN_FOR_A_MASK = pytest.mark.xfail(strict=True, reason="the factor is assumed to hold only 0 and 1")
+OTHER_MASKS = {
+    "alone": "z = Add(s, m)",
+    "causal_inf": "a = Add(s, causal_inf); z = Add(a, m)",
+    "causal_e4": "a = Add(m, causal_e4); z = Add(s, a)",
+    "filled": "a = Where(causal, s, e4); z = Add(a, m)",
+    "clamped": "c = Max(m, e4); z = Add(s, c)",
+}
 
 
-@pytest.mark.parametrize("steepness", [-1e4, pytest.param(-3e4, marks=TAKEN_FOR_A_MASK)])
-def test_a_steep_penalty_on_small_distances_is_no_mask(steepness):
-    inputs = INPUTS | {"distances": abs(normal(3, 1, 1, 6, scale=1e-4))}
-    nodes = "s = MatMul(q, k); m = Mul(distances, steepness); z = Add(s, m)" + PLAIN
-    rewritten([canonicalize], nodes.replace(";", "\n"), inputs, steepness=steepness)
+@pytest.mark.parametrize("other", OTHER_MASKS)
+@pytest.mark.parametrize("steepness", [-9e3, -1e4, -3e4, 2e4])
+def test_a_steep_penalty_on_small_distances_is_no_mask(steepness, other):
+    inputs = INPUTS | {"distances": normal(3, 1, 1, 6, scale=1e-4)}
+    nodes = "s = MatMul(q, k); m = Mul(distances, steepness);" + OTHER_MASKS[other] + PLAIN
+    rewritten([canonicalize], nodes.replace(";", "\n"), inputs, steepness=steepness, **CONSTANTS)
+
+
+@pytest.mark.parametrize("steepness", [-3e4, -1e6, -1e9, LOWEST / 8])
+@pytest.mark.parametrize(
+    "factors",
+    [
+        np.float32([[0, 2e-6, 1e-6, 0.5, 3, 0], [2, 0.5, 0.5, 1, 3, 0.75]]),
+        np.int64([[0, 1, 2, 0, 3, 0], [3, 2, 2, 4, 2, 3]]),
+    ],
+)
+def test_a_factor_need_not_be_0_or_1(factors, steepness):
+    inputs = {"s": normal(2, 4, 6), "factors": factors[:, None]}
+    nodes = "t = Tanh(s) f = Cast<to=1>(factors) m = Mul(f, steepness) z = Add(t, m) y = Softmax(z)"
+    if steepness == -1e6:  # float32 itself keeps only a few digits of the second row's scores
+        inputs["factors"] = factors[:1, None]
+    check_on_htp(nodes, inputs, steepness=steepness)
+
+
+@pytest.mark.parametrize(
+    "masking",
+    [
+        "m = Mul(gaps, level); z = Add(s, m)",
+        "m = Where(keep, zero, level); a = Add(s, causal_inf); z = Add(a, m)",
+        "m = Mul(gaps, level); c = Where(causal, zero, level); a = Add(s, c); z = Add(a, m)",
+    ],
+)
+def test_a_row_under_a_mild_mask_keeps_its_scores(masking):
+    check_on_htp((START + masking + "; y = Softmax(z)").replace(";", "\n"), INPUTS, level=-1000.0, **CONSTANTS)
