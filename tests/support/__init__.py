@@ -60,7 +60,7 @@ def cpu_values(model, inputs):
     return dict(zip((output.name for output in model.graph.output), session.run(None, as_arrays(inputs))))
 
 
-def htp_values(model, inputs, **options):
+def htp_values(model, inputs, /, **options):
     with tempfile.TemporaryDirectory() as folder:
         qnnconv.convert(model, binary := Path(folder, "model.bin"), **{"cache": False, "estimate": False, **options})
         return qnnconv.run(binary, as_arrays(inputs))

@@ -32,7 +32,7 @@ _LEAST_CHANNEL = 16  # values; in a costly graph, fewer could be a chance that i
 _CHEAP = 2**24  # values and multiply-adds; a graph of fewer is simulated in some milliseconds
 _SMALL_INPUT = 2**12  # values, for which more windows cost little
 _MAX_FILTER = 2**12  # weights; more are taken for a learned layer's without being read
-_FLAT_CONTRAST = 1 / 16  # as of the sky or a wall, which made-up images may have too little of
+_FLAT_IMAGE, _FLAT_SERIES = 2.0**-4, 2.0**-9  # the contrast of a wall, and a few seconds of an hour
 _WINDOWS = (1, 4, 16)  # tried in turn; each step gives two more bits
 
 Readings = Mapping[str, Sequence[Reading]]  # for each input that is read with more than fp16's digits
@@ -107,9 +107,9 @@ def _is_covariance(y: Tensor, holds: Mapping[Tensor, _Holds]) -> bool:
     return y.op in ("Add", "Sub") and are_moments and _Holds.PRODUCT in holds[y]
 
 
-def _flattened(x: Array) -> Array:
-    """The same picture, bright and with hardly any contrast."""
-    return x.max() * (1 - _FLAT_CONTRAST * (x.max() - x) / (np.ptp(x) or 1)) if x.dtype.kind == "f" else x
+def _flattened(x: Array, contrast: float) -> Array:
+    """The same pattern, just below its highest value."""
+    return x.max() - abs(x.max()) * contrast * (x.max() - x) / (np.ptp(x) or 1) if x.dtype.kind == "f" else x
 
 
 def _with_fp16_digits(y: Tensor, inputs: list[Array]) -> Array:
@@ -147,13 +147,10 @@ class _Search:
         found = {
             y for feeds in self.feeds for y in self._cancelling(suspects, feeds, 1 if is_cheap else _LEAST_CHANNEL)
         }
-        blurred = _Holds.INPUT | _Holds.SUM | _Holds.PRODUCT
-        variances = [
-            y for y in suspects if y.op == "Sub" and self.holds[y] == blurred and _is_covariance(y, self.holds)
-        ]
-        if variances and self.samples.are_made_up:
-            self.feeds.append({name: _flattened(x) for name, x in self.feeds[0].items()})
-            found.update(self._cancelling(variances, self.feeds[-1], _LEAST_CHANNEL))
+        for ends, feeds in self._flat_samples(suspects) if self.samples.are_made_up else ():
+            if ends:
+                self.feeds.append(feeds)
+                found.update(self._cancelling(ends, feeds, 1))
         self.places = [y for y in suspects if y in found]
         if not self.places:
             return
@@ -178,6 +175,16 @@ class _Search:
             self.graph.notes.append(self._note(chosen))
             self._compensate(self.graph, {y: y for y in self.holds}, chosen)
             self.graph.rewrites["prevent_cancellation"] += len(self.places)
+
+    def _flat_samples(self, suspects: list[Tensor]) -> Iterator[tuple[list[Tensor], Sample]]:
+        """Made-up values vary too much to show what happens on a clear sky, or to times that are close together."""
+        example, blurred = self.feeds[0], _Holds.INPUT | _Holds.SUM | _Holds.PRODUCT
+        differences = [y for y in suspects if y.op == "Sub" and not any(x.is_constant for x in y.inputs)]
+        if variances := [y for y in differences if self.holds[y] == blurred and _is_covariance(y, self.holds)]:
+            yield variances, {name: _flattened(x, _FLAT_IMAGE) for name, x in example.items()}
+        if series := [name for name in self.samples.stated if example[name].size <= _SMALL_INPUT]:
+            norms = [y for y in suspects if y.is_a("LayerNorm", "GroupNorm")]
+            yield differences + norms, {**example, **{name: _flattened(example[name], _FLAT_SERIES) for name in series}}
 
     def _cancelling(self, suspects: list[Tensor], feeds: Sample, least_channel: int) -> list[Tensor]:
         found, wanted = [], set(suspects)

@@ -12,6 +12,8 @@ from qnnconv.graph.wide_inputs import finest_bits, fixed_point
 from qnnconv.passes.fp16.halves import Halves
 from qnnconv.passes.fp16.rescaling import Scaled
 
+_HEADROOM = 8  # whole numbers stay exact this far beyond the largest that is expected
+
 
 class Reading(NamedTuple):
     """A range of an input's values that is read in fixed point."""
@@ -38,7 +40,7 @@ def input_halves(x: Tensor, peak: float, readings: Sequence[Reading] = ()) -> Ha
     result = Halves.of(x)
     if peak > EXACT_IN_FP16:
         whole = x.inputs[0].cast(INT32)  # of the input itself, which no rescaling touches
-        result = _chosen(whole.apply("Abs") >= EXACT_IN_FP16, integer_halves(whole, peak), result)
+        result = _chosen(whole.apply("Abs") >= EXACT_IN_FP16, integer_halves(whole, _HEADROOM * peak), result)
     for reading in sorted(readings, key=lambda each: each.bits):
         if reading.bits > 0 or peak > 2**31:
             n = fixed_point(x, reading.low, reading.high, reading.bits)

@@ -20,7 +20,7 @@ def features(rows):
     return CITY + SPREAD * normal(rows, 4)
 
 
-def assert_right(model, inputs, **options):
+def assert_right(model, inputs, /, **options):
     """No value is off by 1% of itself and of the peak."""
     got = htp_values(model, inputs, **options)
     for name, want in cpu_values(model, inputs).items():
