@@ -2,10 +2,17 @@
 
 import numpy as np
 
-from op_builders.sampling import STEPS, Taps, divide, interpolate, sample, to_steps
+from op_builders.sampling import STEPS, Taps, divide, exact_positions, interpolate, sample, sum_to_steps, to_steps
 from qnnconv.frontend.builder import OpBuilder, register
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
+
+
+def _corners(boxes: Tensor, scale: float) -> list[Tensor]:
+    """Left, top, right and bottom, in steps."""
+    exact = exact_positions(boxes, scale)
+    steps = to_steps(boxes, scale) if exact is None else sum_to_steps(exact.scaled(scale))
+    return fn.split(fn.broadcast_to(steps, boxes.shape), 1, [1] * 4)
 
 
 def _over_bins(down: Taps, across: Taps) -> list[Taps]:
@@ -21,7 +28,7 @@ def _over_bins(down: Taps, across: Taps) -> list[Taps]:
 
 @register("RoiAlign")
 class RoiAlignBuilder(OpBuilder):
-    """Mode max needs a sampling_ratio. Run-time boxes are rounded to fp16."""
+    """Mode max needs a sampling_ratio."""
 
     def build(
         self, x: Tensor, boxes: Tensor, images: Tensor, *, mode: str = "avg", output_height: int = 1,
@@ -30,7 +37,7 @@ class RoiAlignBuilder(OpBuilder):
     ) -> Tensor:  # fmt: skip
         self.require(mode == "avg" or (mode == "max" and sampling_ratio > 0), f"mode {mode!r} needs a sampling_ratio")
         centred = coordinate_transformation_mode == "half_pixel" if coordinate_transformation_mode else self.opset >= 16
-        left, top, right, bottom = fn.split(to_steps(boxes, spatial_scale), 1, [1] * 4)
+        left, top, right, bottom = _corners(boxes, spatial_scale)
         (batch, channels, height, width), count = x.shape, boxes.shape[0]
 
         def samples(start: Tensor, end: Tensor, bins: int, size: int) -> tuple[Taps, Tensor]:
@@ -76,14 +83,12 @@ def _dense(taps: Taps, size: int) -> Tensor:
 
 @register("MaxRoiPool")
 class MaxRoiPoolBuilder(OpBuilder):
-    """Run-time boxes are rounded to fp16."""
-
     def build(self, x: Tensor, rois: Tensor, *, pooled_shape: list[int], spatial_scale: float = 1) -> Tensor:
         """A range's maximum is that of two overlapping runs of a power-of-two length, which a table holds."""
         images, boxes = fn.split(rois, 1, [1, 4])
         left, top, right, bottom = (
             (corner + fn.where(corner < 0, self.model.constant(-STEPS // 2, np.int32), STEPS // 2)) / STEPS
-            for corner in fn.split(to_steps(boxes, spatial_scale), 1, [1] * 4)
+            for corner in _corners(boxes, spatial_scale)
         )
         table, axes = self.model.channels_last(x), []
         for axis, (first, last, bins) in enumerate(zip((top, left), (bottom, right), pooled_shape), 1):

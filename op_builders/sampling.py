@@ -12,10 +12,12 @@ import numpy as np
 from op_builders.resampling import cubic_far, cubic_near
 from qnnconv.graph import DType, Operand, Tensor
 from qnnconv.graph import functions as fn
+from qnnconv.graph.exact_formulas import TOLERANCE, ExactFormulas
 from qnnconv.graph.fixed_point import Sum
 from qnnconv.graph.integers import floor_divide
 
 STEPS = 1024
+_PIXEL_TOLERANCE = 1 / 128
 _SPLIT_BITS = 21  # enough for an error of less than a step
 _FAR = 2**30 // STEPS
 
@@ -52,6 +54,14 @@ def to_steps(x: Tensor, scale: float = 1) -> Tensor:
     high, low = divmod(round(scale * STEPS * STEPS), STEPS)
     fraction = digits[1] * high + sum(digit * (high // STEPS) for digit in digits[2:])
     return digits[0] * high + floor_divide(digits[0] * low + fraction + STEPS // 2, STEPS)
+
+
+def exact_positions(x: Tensor, scale: float) -> Sum | None:
+    """`x` in fixed point, where one unit is `scale` pixels. None if its formula is known no better than in fp16."""
+    if x.is_constant:
+        return None
+    exact = ExactFormulas()(x, scale * TOLERANCE / _PIXEL_TOLERANCE)
+    return exact if exact.exact_reach else None
 
 
 def sum_to_steps(position: Sum) -> Tensor:

@@ -5,20 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from op_builders.sampling import STEPS, Taps, interpolate, sample, sum_to_steps, to_steps
+from op_builders.sampling import STEPS, Taps, exact_positions, interpolate, sample, sum_to_steps, to_steps
 from op_builders.windows import Window
 from qnnconv.frontend.builder import OpBuilder, register
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
-from qnnconv.graph.exact_formulas import TOLERANCE, ExactFormulas
-from qnnconv.graph.fixed_point import Sum
 from qnnconv.graph.ops.image import GRID_PADDINGS
 from qnnconv.graph.ops.network import window_positions
 
 MAX_COORDINATE = 8  # from here on, no tap is inside even the smallest image
 # fp16 moves a point by up to 1/8192 of the image's side. From here on, that leaves a sharp image less than 30 dB.
 MAX_FP16_SIDE = 256
-_PIXEL_TOLERANCE = 1 / 128
 MAX_SIDE = 8000  # pixels; beyond this, `to_steps` would overflow
 
 
@@ -37,13 +34,14 @@ class GridSampleBuilder(OpBuilder):
         fits = grid.rank == x.rank == grid.shape[-1] + 2 and grid.shape[0] == x.shape[0]
         self.require(fits, f"a grid of shape {list(grid.shape)} does not fit an input of {list(x.shape)}")
         pixels = self.model.channels_last(x)
-        exact = _exact_grid(grid, max(x.shape[2:]))
+        side = max(x.shape[2:])
+        exact = exact_positions(grid, side / 2) if side > MAX_FP16_SIDE else None
         # The HTP's op has no cubic mode, breaks ties otherwise in nearest mode, and would round a constant grid.
         if x.rank == 4 and mode == "linear" and not grid.is_constant and exact is None:
             modes = {"padding_mode": GRID_PADDINGS.index(padding_mode), "align_corners": bool(align_corners)}
             return self.model.channels_first(pixels.apply("GridSample", grid, **modes))
 
-        fits = grid.is_constant or exact is not None or max(x.shape[2:]) <= MAX_SIDE
+        fits = grid.is_constant or exact is not None or side <= MAX_SIDE
         self.require(fits, f"in this mode, sides are limited to {MAX_SIDE} pixels")
         points = grid.reshape((x.shape[0], -1, x.rank - 2))
         if padding_mode == "reflection":
@@ -64,14 +62,6 @@ class GridSampleBuilder(OpBuilder):
 
         y = sample(pixels, [taps(axis, x.shape[-1 - axis]) for axis in reversed(range(x.rank - 2))])
         return self.model.channels_first(y.reshape((*grid.shape[:-1], -1)))
-
-
-def _exact_grid(grid: Tensor, side: int) -> Sum | None:
-    """The grid in fixed point, if fp16 would be too coarse for it and its formula is known better."""
-    if side <= MAX_FP16_SIDE or grid.is_constant:
-        return None
-    exact = ExactFormulas()(grid, side / 2 * TOLERANCE / _PIXEL_TOLERANCE)
-    return exact if exact.exact_reach else None
 
 
 @register("AffineGrid")

@@ -46,6 +46,15 @@ def test_regions():
     )
 
 
+def test_boxes_keep_fractions_that_fp16_lacks():
+    x, boxes = normal(1, 4, 8, 1000), np.float32([[900.23, 1, 903.77, 6], [700.27, 0, 709.26, 5]])
+    check_nodes(
+        Node("RoiAlign", x, boxes, np.array([0, 0]), output_height=2, output_width=3, sampling_ratio=2),
+        Node("MaxRoiPool", x, np.float32([[0, 900.4, 1, 903.4, 6]]), pooled_shape=[2, 3]),
+        exactness=2e-2,
+    )
+
+
 def test_deformable_convolution():
     x, w = normal(2, 4, 7, 9), Fixed(normal(6, 2, 3, 2))
     grouped = {"group": 2, "offset_group": 2, "strides": [2, 1], "dilations": [1, 2], "pads": [1, 0, 1, 1]}
