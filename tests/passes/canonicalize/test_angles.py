@@ -9,7 +9,7 @@ import qnnconv
 FREQUENCIES = np.geomspace(1, 1e-3, 8, dtype=np.float32)
 STEPS = np.float32(np.random.default_rng(0).uniform(0, 999, (70, 1)))
 FRACTIONS = STEPS / 999
-PITCH = np.float32(np.repeat([220.3, 0, 331.7, 180.1], 16)).reshape(1, 1, -1)
+PITCH = np.float32(np.repeat([220.3, 0, 331.7, 180.1], 35)).reshape(1, 1, -1)
 CONSTANTS = {
     "f": FREQUENCIES, "k": 1000.0, "turn": 2 * np.pi, "rate": 320.0, "one": 1.0, "last": -1, "low": 0.25,
     "b": normal(2, 8, scale=40), "w": normal(4, 8), "twice": [1.0, 1.0, 2.0], "batch": [70, 1],
