@@ -22,7 +22,6 @@ from qnnconv.graph.types import FP16_MAX, INT32
 FRACTION_BITS = 20  # that are taken from an fp16 value, ten at a time
 _PRODUCT_BITS = 28  # of a digit times its share, so that int32 holds the sum of several
 _FINE_BITS = 24  # as many as float32 has
-_BLOCKS = 64  # two tiles of the HTP's 32 channels
 _HALF_WORD = 2**15 - 1  # int32 holds the product of two such digits
 
 
@@ -129,7 +128,7 @@ class Sum:
         """The running sums along an axis."""
         steps = replace(self, offset=np.zeros((1,) * self.offset.ndim)).uniform_along(axis)
         terms = [
-            Term(_running_sums(spread(x, axis, length), axis), factor, reach * length)
+            Term(spread(x, axis, length).apply("CumSum", axis=axis), factor, reach * length)
             for term in steps._integer_terms()
             for x, factor, reach in term.digits(max(INT32_MAX // length, 3))
         ]
@@ -233,19 +232,6 @@ def narrow(array: Array) -> Array:
         if (array == (first := array.take([0], axis))).all():
             array = first
     return array
-
-
-def _running_sums(x: Tensor, axis: int) -> Tensor:
-    """A long row is slow to compile and to run, so it is cut into blocks that lie side by side as channels."""
-    if (length := x.shape[axis]) <= 2 * _BLOCKS:
-        return x.apply("CumSum", axis=axis)
-    rows = fn.move_axis(x, axis, -1)
-    padded = fn.pad_axis(rows.reshape((-1, length)), 1, 0, -length % _BLOCKS)
-    within = padded.reshape((padded.shape[0], _BLOCKS, -1)).transpose((0, 2, 1))
-    within = within.apply("CumSum", axis=1)
-    totals = fn.slice_axis(within, 1, -1, None)
-    sums = (within + (totals.apply("CumSum", axis=2) - totals)).transpose((0, 2, 1)).reshape(padded.shape)
-    return fn.move_axis(fn.slice_axis(sums, 1, 0, length).reshape(rows.shape), -1, axis)
 
 
 def _whole_and_rest(numbers: Array, unit: int) -> tuple[Array, Array]:

@@ -35,7 +35,8 @@ def rules(formulas: ExactFormulas, is_wanted: Callable[[Tensor, Sum], bool]) -> 
         if exact is None or exact.exact_reach <= ACCURATE_IN_FP16 or not is_wanted(angle, exact):
             return None
         result = _within_a_turn(exact).cast(angle.dtype)
-        if exact.slack:  # a float input may be tiny, and then fp16 has more digits of it than fixed point
+        # A float input may be tiny, and then fp16 has more digits of it than fixed point.
+        if exact.slack and not _follows_running_sum(angle):
             result = fn.where((angle - result).apply("Abs") < TOLERANCE / 2, angle, result)
         return fn.broadcast_to(result, angle.shape)
 
@@ -48,6 +49,10 @@ def is_surely_wanted(angle: Tensor, exact: Sum) -> bool:
     is_outer_product = sum(x.size for x, _, _ in exact.terms if not x.is_float) <= angle.size
     if of_integers or angle.size <= (_FEW_PRODUCTS if is_outer_product else _FEW_ANGLES):
         return True
+    return _follows_running_sum(angle)
+
+
+def _follows_running_sum(angle: Tensor) -> bool:
     return any(x.op == "CumSum" for x in angle.graph.order([angle]))
 
 
