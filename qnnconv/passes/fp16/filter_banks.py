@@ -14,9 +14,9 @@ from qnnconv.graph.wide_inputs import fixed_point, is_wide_input
 from qnnconv.passes.fp16.shared_exponents import shareable_axes
 from qnnconv.samples.uses import is_learned
 
-_SAMPLE_BITS = 15  # after the point, in a 16-bit sample of unit range; fp16 holds such a sample's whole number
-_EXTRA_BITS = 2  # for sound that was resampled or scaled since; each doubles the windows that the input is read in
-_COARSER_FROM = 2.0 ** (11 - _SAMPLE_BITS - _EXTRA_BITS)  # the magnitude from which fp16's 11 bits are fewer
+_BITS = 17  # after the point: a 16-bit sample's 15, and two for sound that was resampled or scaled since
+_COARSER_FROM = EXACT_IN_FP16 * 2.0**-_BITS  # the magnitude from which fp16 has fewer
+_LIFT = 2.0**4  # makes the finest of those bits a normal fp16 number
 _MAX_MOVES = 12  # ops between an input and its filter bank
 
 
@@ -30,7 +30,7 @@ def refine_filter_bank(y: Tensor) -> Tensor:
     """Conv(x, w) -> Conv([x, x, what x lost], [w rounded, what w lost, w rounded]), and likewise for MatMul."""
     x, w, *bias = y.inputs
     high = y.graph.constant(to_fp16(w.value), w.dtype)
-    made = y.with_inputs(fn.concat([x, x, _lost(x)], -1), fn.concat([high, w - high, high], -2), *bias)
+    made = y.with_inputs(fn.concat([x, x, _lost(x)], -1), fn.concat([high, w - high, high / _LIFT], -2), *bias)
     y.graph.replace(y, made)
     return made
 
@@ -48,15 +48,14 @@ def _is_moved_input(x: Tensor, moves: int = _MAX_MOVES) -> bool:
 
 
 def _lost(x: Tensor) -> Tensor:
-    """What fp16 has rounded off samples, whether they are 16-bit whole numbers or of unit range."""
+    """What fp16 has rounded off samples, times `_LIFT`. They may be 16-bit whole numbers, or of unit range."""
     if not is_wide_input(x):
         return x.with_inputs(*(_lost(each) if each.is_float else each for each in x.inputs))
-    size, bits = x.apply("Abs"), _SAMPLE_BITS + _EXTRA_BITS
-    samples = fn.clip(x, -1, 1) * 2.0**_SAMPLE_BITS
-    whole = samples.apply("Round")
-    steps = whole.cast(INT32) * 2**_EXTRA_BITS + ((samples - whole) * 2**_EXTRA_BITS).apply("Round").cast(INT32)
-    most = 1 - 2.0 ** (1 - _SAMPLE_BITS)
-    of_unit = (fixed_point(x, -most, most, bits) - steps).cast(x.dtype) * 2.0**-bits
-    of_whole = (x.cast(INT32) - fn.clip(x, -FP16_MAX, FP16_MAX).cast(INT32)).cast(x.dtype)
+    size, coarse, fine = x.apply("Abs"), fn.clip(x, -1, 1) * EXACT_IN_FP16, 2**_BITS // EXACT_IN_FP16
+    whole = coarse.apply("Round")
+    steps = whole.cast(INT32) * fine + ((coarse - whole) * fine).apply("Round").cast(INT32)
+    most = 1 - 1 / (4 * EXACT_IN_FP16)  # larger samples round to 1 in fp16, and would take another window
+    of_unit = (fixed_point(x, -most, most, _BITS) - steps).cast(x.dtype) * (_LIFT * 2.0**-_BITS)
+    of_whole = (x.cast(INT32) - fn.clip(x, -FP16_MAX, FP16_MAX).cast(INT32)).cast(x.dtype) * _LIFT
     is_whole = (size > EXACT_IN_FP16) & (size < FP16_MAX)
     return fn.where((size > _COARSER_FROM) & (size < 1), of_unit, fn.where(is_whole, of_whole, 0))

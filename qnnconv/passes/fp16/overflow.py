@@ -228,7 +228,7 @@ def _works(graph: Graph, run: Run, scaling: Scaling) -> bool:
     def watch(x: Tensor, value: Array) -> Array:
         if not is_fp16(x) or x.op == "Concat":  # a copy is as exact as its parts
             return value
-        if (size := peak(value)) > MAX_SCALED / 4:
+        if (size := peak(value)) > (MAX_SCALED / 4 if scaling.exponents else CLOSE_CALL):
             return value.clip(-FP16_MAX, FP16_MAX).astype(np.float16).astype(value.dtype)
         return np.rint(value / _FINEST_STEP) * _FINEST_STEP if size < UNDERFLOW_LIMIT * 4 else value
 
