@@ -16,6 +16,7 @@ from qnnconv.graph.errata import barrier
 
 FP16_BITS = 11
 MAX_OUTPUTS = 512  # of a product, whose error takes an identity matrix of this side
+MAX_STRIDE = 4  # of a convolution, whose error is found at every position: 160 times the work for an STFT
 _SPLIT = 2.0**6  # leaves 5 bits and a sign in each part of a factor, so that products of parts are exact
 _LIFT = 2.0**8  # the errors of weights would be subnormal without it
 _COPYING = (Trait.RESHUFFLE, "Concat", "Gather", "GatherElements", "Select", "Neg", "Pad")
@@ -59,6 +60,8 @@ def can_halve(y: Tensor) -> bool:
     if y.op == "Log":
         return y.inputs[0].before(Trait.RESHUFFLE).op == "CastIn" and y.rank > 0
     if y.op == "Conv2d" and not (y.inputs[1].is_constant and y.inputs[2].is_constant):
+        return False
+    if y.op == "Conv2d" and max(y.params["stride"]) > MAX_STRIDE:
         return False
     return y.shape[-1] <= MAX_OUTPUTS if y.is_a(*_FILTERS) else y.is_a(*_COPYING, *_ARITHMETIC, *_SUMS)
 
