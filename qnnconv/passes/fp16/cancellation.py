@@ -14,7 +14,7 @@ from qnnconv.graph.types import INT32
 from qnnconv.graph.wide_inputs import is_wide_input
 from qnnconv.passes.fp16.halves import IGNORE_A_SHIFT, Halves, can_halve, rounded
 from qnnconv.passes.fp16.input_digits import Reading, input_halves, integer_halves
-from qnnconv.passes.fp16.regions import in_halves
+from qnnconv.passes.fp16.regions import can_scale, in_halves
 from qnnconv.passes.plan import Plan
 from qnnconv.samples.arrays import Sample
 from qnnconv.samples.clusters import clusters
@@ -140,6 +140,7 @@ class _Search:
         self.graph, self.plan, self.samples, self.holds = graph, plan, samples, holds
         self.feeds = samples.plausible(graph)
         self.at_any_size = len(self.feeds) > 1
+        self.inside = {y for y in holds if can_halve(y) and (_Holds.LAYER in holds[y] or not _is_layer(y))}
         self.peaks: dict[Tensor, float] = {}  # of the integers that become floats
         self.places: list[Tensor] = []
 
@@ -151,7 +152,7 @@ class _Search:
             if ends:
                 self.feeds.append(feeds)
                 found.update(self._cancelling(ends, feeds, 1))
-        self.places = [y for y in suspects if y in found]
+        self.places = [y for y in suspects if y in found and self._stays_in_range(y)]
         if not self.places:
             return
         scorer, expected = Scorer(self.graph), [output_values(self.graph, feeds) for feeds in self.feeds]
@@ -175,6 +176,11 @@ class _Search:
             self.graph.notes.append(self._note(chosen))
             self._compensate(self.graph, {y: y for y in self.holds}, chosen)
             self.graph.rewrites["prevent_cancellation"] += len(self.places)
+
+    def _stays_in_range(self, y: Tensor) -> bool:
+        """Otherwise each of its many ops would have to be scaled at run time, which makes thousands."""
+        grows = self.at_any_size and self.holds[y] & (_Holds.PRODUCT | _Holds.DOT)
+        return not grows or can_scale(y, self.inside)
 
     def _flat_samples(self, suspects: list[Tensor]) -> Iterator[tuple[list[Tensor], Sample]]:
         """Made-up values vary too much to show what happens on a clear sky, or to times that are close together."""
@@ -226,9 +232,7 @@ class _Search:
         return readings if is_covered or not margin else [*readings, Reading(low - margin, high + margin, windows)]
 
     def _compensate(self, graph: Graph, clones: Mapping[Tensor, Tensor], readings: Readings) -> None:
-        inside = {
-            clones[y] for y, found in self.holds.items() if can_halve(y) and (_Holds.LAYER in found or not _is_layer(y))
-        }
+        inside = {clones[y] for y in self.inside}
         peaks = {clones[y]: peak for y, peak in self.peaks.items()}
         ranges = self.samples.ranges(self.graph)
 

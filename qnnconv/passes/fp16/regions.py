@@ -40,6 +40,11 @@ def in_halves(y: Tensor, inside: Container[Tensor], read: Read, at_any_size: boo
     return result if exponent is None else Wide(result, exponent * degrees[y]).narrow()
 
 
+def can_scale(y: Tensor, inside: Container[Tensor]) -> bool:
+    """Whether scaling its sources only scales `y`, so that one factor brings the whole region within fp16."""
+    return y in inside and bool(_degrees(y, inside)[1])
+
+
 def _degrees(end: Tensor, inside: Container[Tensor]) -> tuple[dict[Tensor, int], list[Tensor]]:
     """The power by which each tensor grows with the sources, and those: the nearest tensors that are no polynomials."""
     degrees, sources = dict[Tensor, int](), set[Tensor]()
