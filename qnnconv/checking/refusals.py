@@ -7,7 +7,7 @@ from qnnconv.graph.integers import INT32_MAX
 from qnnconv.graph.rewrite import obstacle_at
 from qnnconv.graph.types import FP16_MAX
 
-_ON_CPU = "Keep the node on the CPU, with -o FILE.onnx and --cpu-nodes"
+_ON_CPU = "Keep it on the CPU, with -o FILE.onnx and --cpu-fallback"
 
 
 def refusal(checker: Checker, failure: Verdict, site: Site | None) -> UnsupportedModel:

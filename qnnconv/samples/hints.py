@@ -104,6 +104,8 @@ def _standardised(path: _Path) -> Iterator[Span]:
     goes_on = any(y.op in ("Add", "Sub", "Mul", "Div") and _is_per_feature(y.inputs[1]) for y in path.end.readers)
     if not path.end.is_a(Kind.ELEMENTWISE) or not path.offset.any() or (goes_on and path.end.has_one_reader):
         return
+    if any(y.is_a("Log", "Sqrt", "Rsqrt") for y in path.end.readers):  # half of all standardised values are negative
+        return
     mean, spread = np.broadcast_arrays(-path.offset / path.scale, 1 / np.abs(path.scale))
     if (path.scale == 1).all():  # only a mean is subtracted
         if np.abs(mean).max() > _ORDINARY:

@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias, get_args
 import numpy as np
 
 from qnnconv.graph import Array, Graph, Kind, Tensor, Trait
+from qnnconv.graph.integers import INT32_MAX
 from qnnconv.graph.interpret import evaluate, trace
 from qnnconv.graph.types import BOOL
 from qnnconv.samples.hints import Span, span_of
@@ -28,6 +29,7 @@ STYLES: tuple[Style, ...] = get_args(Style)
 _RANGES = {"positive": (0.5, 1.0), "small": (0.005, 0.01), "minute": (1e-4, 2e-4)}
 _BYTES = {"positive": (100, 127), "small": (16, 47), "minute": (0, 1)}
 
+_SMALL_COUNT = 5  # integers of unknown size lie below it
 _LAST_STEP = 999  # of a diffusion model's thousand
 _DOMAINS = (Span(0.05, 0.95), Span(-0.95, 0.95), Span(1.05, 4))  # of a logit, of Acos and Atanh, and of Acosh
 _PARTIAL = ("Sqrt", "Rsqrt", "Log", "Log1p", "Pow")  # they have no value for some inputs
@@ -93,19 +95,21 @@ def _made_up(x: Tensor, rng: np.random.Generator, style: Style, span: Span | Non
             return _mask(x, direct)
         return _within(x, span, rng)
     if tables := [y.inputs[0].shape[y.params.get("axis", 0)] for y, read in direct if indexes(y, read)]:
+        if any(y.op == "Pow" and read is y.inputs[1] for y, read in direct):  # large exponents would overflow
+            tables.append(_SMALL_COUNT)
         return _ids(x, min(*tables, np.iinfo(x.dtype).max if x.dtype.kind in "iu" else 2048), rng)
     if x.is_float:
         return _floats(x, direct, rng, style)
     steps = np.broadcast_to(np.arange(x.shape[-1]), x.shape)
     nearby = list(uses(x, is_arithmetic))
     if counters := [c for y, _ in nearby if y.op in ORDERINGS for c in y.inputs if c.is_constant and c.size > 1]:
-        last = int(min(c.value.max() for c in counters))  # lengths, or positions in a cache
+        last = int(min(INT32_MAX, *(c.value.max() for c in counters)))  # lengths, or positions in a cache
         return np.maximum(last - (steps[..., ::-1] if x.rank > 1 else 0 * steps), 1)
     if x.size == 1 and (settings := [n for y, _ in direct if y.op == "Equal" and (n := y.inputs[1].scalar)]):
         return np.full(x.shape, max(settings))  # such as a sample rate
     if any(y.op in ("Sin", "Cos") for y, _ in nearby):
         return steps
-    return _mask(x, direct) if any(map(reads_as_mask, direct)) else rng.integers(1, 5, x.shape)
+    return _mask(x, direct) if any(map(reads_as_mask, direct)) else rng.integers(1, _SMALL_COUNT, x.shape)
 
 
 def _ids(x: Tensor, count: int, rng: np.random.Generator) -> Array:

@@ -1,5 +1,6 @@
 """The default check, with known faults let loose on it."""
 
+import numpy as np
 import onnx
 import pytest
 from click.testing import CliRunner
@@ -66,6 +67,16 @@ def test_a_fault_with_no_cure_is_refused_at_its_node(tmp_path):
     with rules_disabled("order_ties"), pytest.raises(qnnconv.UnsupportedModel, match=r"\(TopK\): the SDK miscompiles"):
         qnnconv.convert(case.model, tmp_path / "m.bin", inputs=case.inputs, cache=False)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_refusals_advice_works(tmp_path):
+    inputs = {"x": np.rint(normal(4, 64))}
+    model = make_model("a = Relu(x) values, y = TopK(a, k)", inputs, k=[20])
+    with rules_disabled("order_ties"):
+        with pytest.raises(qnnconv.UnsupportedModel, match=r"-o FILE\.onnx and --cpu-fallback"):
+            qnnconv.convert(model, tmp_path / "m.bin", inputs=inputs, cache=False)
+        result = qnnconv.convert(model, tmp_path / "m.onnx", inputs=inputs, cache=False, cpu_fallback=True, verify=True)
+    assert result.snr_db == {"y": 300}
 
 
 def test_an_unsound_rewrite_is_found_and_left_out(tmp_path, monkeypatch):
