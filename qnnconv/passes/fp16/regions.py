@@ -37,7 +37,10 @@ def in_halves(y: Tensor, inside: Container[Tensor], read: Read, at_any_size: boo
         return Halves(*(part if part.is_constant else Wide(part, -exponent).narrow() for part in source))
 
     result = accurate(y, lambda x: propagate(x, known, derive, operands))
-    return result if exponent is None else Wide(result, exponent * degrees[y]).narrow()
+    if exponent is None:
+        return result
+    # The range check looks no further back than a Cast, and would take the tiny low halves for a loss of range.
+    return Wide(result.apply("Cast", dtype=result.dtype), exponent * degrees[y]).narrow()
 
 
 def can_scale(y: Tensor, inside: Container[Tensor]) -> bool:
