@@ -10,6 +10,7 @@ from collections.abc import Collection, Sequence
 from qnnconv.graph import Array, Graph, Kind, Tensor, Trait
 from qnnconv.graph.interpret import trace
 from qnnconv.graph.ranges import Bounds
+from qnnconv.graph.types import FP16_MAX
 from qnnconv.passes.canonicalize.extremes import divisor_limits
 from qnnconv.passes.fp16.filter_banks import refine_filter_bank, unpooled_filter_banks
 from qnnconv.passes.fp16.overflow import (
@@ -125,9 +126,11 @@ def _faint(run: Run) -> dict[Tensor, None]:
 def _ends(run: Run, overflows: Sequence[str] = ()) -> list[Tensor]:
     """The ops that magnify faint values, and those that make large ones small. `overflows` limits the latter."""
     large = [x for x in run.peaks if _is_large(x, run)]
-    ends = [
-        y for x in large for y in x.readers if (y.op in overflows if overflows else run.peaks.get(y, 0) <= CLOSE_CALL)
-    ]
+
+    def shrinks(y: Tensor, x: Tensor) -> bool:
+        return run.peaks.get(y, 0) <= (FP16_MAX if run.peaks[x] > FP16_MAX else CLOSE_CALL)
+
+    ends = [y for x in large for y in x.readers if (y.op in overflows if overflows else shrinks(y, x))]
     for x in _faint(run):
         ends += [y for y in x.readers if y.op in _MAGNIFYING and x is y.inputs[y.op == "Div"]]
     return [y for y in dict.fromkeys(ends) if can_widen(y)]
