@@ -49,6 +49,7 @@ class GroupQueryAttentionBuilder(OpBuilder):
             q, k = (rotate(x, cos, sin, at, rotary_interleaved) if x.size else x for x in (q, k))
 
         capacity = self.capacity(total, cached, tokens)
+        self.expect(last_index, tokens - 1, min(int(total.scalar or capacity), cached + tokens) - 1)
         if past_k is None or past_v is None or not k.size:
             kept = (k, v) if past_k is None or past_v is None else (past_k, past_v)
             present_k, present_v = (fn.pad_axis(x, 2, 0, capacity - x.shape[2]) for x in kept)

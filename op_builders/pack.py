@@ -43,6 +43,7 @@ class PackBuilder(_PackingBuilder):
         self, x: Tensor, *, axis: int = -1, bits: int = 0, radix: int = 0, group_size: int = 0, output_type: int = 2
     ) -> Tensor:
         (radix, group_size, width), dtype = self.grouping(bits, radix, group_size), element_type(output_type)
+        self.expect(x, 0, radix - 1)
 
         def pack(codes: Tensor) -> Tensor:
             rows = codes.reshape((-1, codes.shape[-1])).cast(INT32 if width < 32 else INT64)

@@ -54,6 +54,8 @@ class CpuSession:
 
 
 def _runtime(model: Model, proto: "pb.ModelProto") -> Any:
+    if any(node.op_type == "MatMulNBits" and len(node.input) > 4 and all(node.input[3:5]) for node in proto.graph.node):
+        raise QnnconvError("it misreads the zero points of a MatMulNBits that has g_idx")
     data_files = {
         entry.value: external_place(model, each)[0]
         for each in proto.graph.initializer

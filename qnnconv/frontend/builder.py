@@ -7,7 +7,7 @@ from qnnconv.errors import Refusal
 from qnnconv.frontend.proto import pb
 from qnnconv.frontend.reader import NEWEST_OPSET
 from qnnconv.frontend.registry import builders, register
-from qnnconv.graph import Tensor
+from qnnconv.graph import Tensor, Trait
 
 if TYPE_CHECKING:
     from qnnconv.frontend.walk import Scope
@@ -35,6 +35,11 @@ class OpBuilder:
     def require(self, condition: object, reason: str, cure: str = "") -> None:
         if not condition:
             raise Refusal(reason, cure)
+
+    def expect(self, x: Tensor, least: int, most: int) -> None:
+        """The op is defined only for these values of `x`, so inputs that are made up for it keep within them."""
+        if (source := x.before(Trait.RESHUFFLE, Trait.CAST)).op == "Input":
+            x.graph.domains[str(source.name)] = least, most
 
     def ints(self, given: Tensor | list[int], what: str) -> list[int]:
         """Numbers that must be known when converting, whether they came as an input or as an attribute."""

@@ -41,7 +41,7 @@ def regret_db(y: Tensor, inputs: list[Array], own: Array, made: Array) -> float:
         if made.min() < 0 or made.max() >= x.shape[axis] or (np.diff(np.sort(made, axis), axis=axis) == 0).any():
             return 0
         regret = np.abs(np.take_along_axis(x, own, axis) - np.take_along_axis(x, made.astype(np.intp), axis))
-        if not regret.any() and y.inputs[0].before(Trait.SELECTS, Trait.CAST).op == "Input":
+        if not regret.any() and y.inputs[0].before(Trait.SELECTS, Trait.CAST).op == "Input" and _is_given_out(y):
             return 0  # values that come in equal stay equal, and then the first of them is the only right answer
         spread = _spread(x - np.median(x, axis, keepdims=True))
     elif y.is_a(Trait.COMPARISON, "Sign") or y.dtype.kind == "b":
@@ -56,6 +56,10 @@ def regret_db(y: Tensor, inputs: list[Array], own: Array, made: Array) -> float:
     regret = np.nan_to_num(regret)
     error = max(math.sqrt(np.square(regret).mean()), regret.max() / _WORST_ERROR)
     return 20 * math.log10(max(spread, 1e-30) / error) if error else math.inf
+
+
+def _is_given_out(x: Tensor) -> bool:
+    return any(y.op == "CastOut" or (y.is_a(Trait.RESHUFFLE, Trait.CAST) and _is_given_out(y)) for y in x.readers)
 
 
 def _spread(margins: Array) -> float:

@@ -35,6 +35,7 @@ class Graph:
         self.rewrites: Counter[str] = Counter()
         self.notes: list[str] = []  # for the user, in the summary and the report
         self.input_limits: dict[str, tuple[float, float]] = {}  # values beyond these are misread; set by the last stage
+        self.domains: dict[str, tuple[int, int]] = {}  # the values of an input that its ops are defined for
         self.rounding: Rounding = "even"  # where ties go, in the constants that are quantized here
         self.stages_done = 0  # how many of the pipeline's stages it has been through
         self.disabled_rules: frozenset[str] = frozenset()  # by name; `rewrite` skips them
@@ -196,7 +197,7 @@ class Graph:
         other.named = {name: mapping[latest(x)] for name, x in self.named.items() if latest(x) in mapping}
         other.rewrites, other.notes, other.fresh = self.rewrites.copy(), self.notes.copy(), []
         other.overrides = self.overrides.copy()
-        other.input_limits = self.input_limits.copy()
+        other.input_limits, other.domains = self.input_limits.copy(), self.domains.copy()
         return other, mapping
 
     def _find(self, key: tuple[Any, ...]) -> Tensor | None:

@@ -37,7 +37,8 @@ _PARTIAL = ("Sqrt", "Rsqrt", "Log", "Log1p", "Pow")  # they have no value for so
 
 def told_spans(graph: Graph) -> dict[str, Span]:
     """For the inputs whose size the graph itself tells."""
-    return {str(x.name): span for x in graph.inputs if (span := span_of(x))}
+    domains = {name: Span(*ends) for name, ends in graph.domains.items()}
+    return {str(x.name): span for x in graph.inputs if (span := span_of(x))} | domains
 
 
 def likely_spans(graph: Graph) -> dict[str, Span]:

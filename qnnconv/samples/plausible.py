@@ -1,7 +1,7 @@
 """The sizes of input that a binary must be right for, where nothing tells which of them is meant."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -31,9 +31,12 @@ class Sized(NamedTuple):
     spans: Mapping[str, Span]  # what it was made up from
 
 
-def plausible_sizes(graph: Graph, example: Sample, spans: Mapping[str, Span]) -> list[Sized]:
-    """Samples like `example`, but with other sizes for the inputs that the graph squares, multiplies or sums."""
-    raw = [x for x in graph.inputs if x.name not in spans and x.is_float and grows(x)]
+def plausible_sizes(graph: Graph, example: Sample, spans: Mapping[str, Span], fixed: Collection[str]) -> list[Sized]:
+    """Samples like `example`, but with other sizes for the inputs that the graph squares, multiplies or sums.
+
+    The `fixed` inputs keep their size.
+    """
+    raw = [x for x in graph.inputs if x.name not in (*spans, *fixed) and x.is_float and grows(x)]
     if not raw or any(y.is_a("FakeQuantize", "QuantizeLinear") for y in graph.order()):  # its scales fit one size
         return []
     has_images = any(colour_axis(x) is not None for x in raw)
@@ -55,6 +58,8 @@ def plausible_sizes(graph: Graph, example: Sample, spans: Mapping[str, Span]) ->
                 continue
             outputs = _values(graph, feeds, graph.outputs)
             is_judged = is_costly and bool(front)
+            if not is_judged and _saturated_softmaxes(graph, feeds) - _saturated_softmaxes(graph, example):
+                continue
             if all(map(_fits, outputs)) and (is_judged or _is_steady(graph, feeds, list(own), graph.outputs, outputs)):
                 found.insert(0, Sized(feeds, {**spans, **own}))
                 if is_costly:  # the largest size is the one that overflows
@@ -72,6 +77,12 @@ def _inputs_of_first_layers(graph: Graph) -> list[Tensor]:
             behind.add(y)
             found |= dict.fromkeys(x for x in y.inputs[:2] if not x.is_constant)
     return list(found)
+
+
+def _saturated_softmaxes(graph: Graph, feeds: Sample) -> set[Tensor]:
+    """With logits beyond fp16, a Softmax only picks the greatest, and a model that wanted that would use ArgMax."""
+    logits = [y.inputs[0] for y in graph.order() if y.op == "Softmax"]
+    return {x for x, value in zip(logits, _values(graph, feeds, logits)) if _peak(value) > FP16_MAX}
 
 
 def _is_steady(graph: Graph, feeds: Sample, raw: list[str], ends: list[Tensor], values: list[Array]) -> bool:

@@ -12,6 +12,7 @@ from qnnconv.samples.arrays import Arrays, Port, Sample, ends_of
 from qnnconv.samples.hints import Span
 from qnnconv.samples.made_up import STYLES, likely_spans, made_up_inputs, told_spans
 from qnnconv.samples.plausible import Sized, plausible_sizes
+from qnnconv.samples.uses import grows
 
 MAX_HELD_OUT = 4
 HEADROOM = 0.5  # of the span of real samples, added at each end, since other inputs go a little further
@@ -37,6 +38,7 @@ class Samples:
         self._spans: dict[str, Span] | None = None
         self._told: dict[str, Span] = {}
         self._likely: dict[str, Span] = {}
+        self._fixed: set[str] = set()  # inputs whose size does not matter to the model's own formulas
         self._example: Sample | None = None
         self._others: list[Sized] | None = None
         self.leader = leader  # the samples of a graph whose ranges this one borrows
@@ -77,6 +79,7 @@ class Samples:
         """Note what the model's own formulas say of its inputs, before rewrites put others in their place."""
         if self.are_made_up:
             self._told, self._likely = told_spans(translated), likely_spans(translated)
+            self._fixed = {str(x.name) for x in translated.inputs if not grows(x)}
 
     def example(self, graph: Graph) -> Sample:
         """The user's inputs, else a calibration sample, else inputs made up for the first graph that asks."""
@@ -129,7 +132,7 @@ class Samples:
         if self._others is None:
             self._others = []
             if self.are_made_up:
-                self._others = plausible_sizes(graph, self.example(graph), self._usual_spans(graph))
+                self._others = plausible_sizes(graph, self.example(graph), self._usual_spans(graph), self._fixed)
         return self._others
 
     def _stretched(self) -> list[Sample]:

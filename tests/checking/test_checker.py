@@ -70,7 +70,7 @@ TIES = {
 @pytest.mark.parametrize("name", TIES)
 def test_near_ties_are_no_fault(tmp_path, name):
     nodes, constants = TIES[name]
-    model = make_model(f"s = Conv(x, w)  {nodes}", IMAGE, w=normal(21, 16, 1, 1, scale=0.25), **constants)
+    model = make_model(f"a = Sin(x)  s = Conv(a, w)  {nodes}", IMAGE, w=normal(21, 16, 1, 1, scale=0.4), **constants)
     result = convert(model, tmp_path, inputs=IMAGE, min_snr=45)
     got, want = qnnconv.run(tmp_path / "m.bin", IMAGE)["y"], cpu_values(model, IMAGE)["y"]
     assert np.abs(got - want).max() > 0.5, "some tie has to fall the other way"

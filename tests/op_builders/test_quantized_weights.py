@@ -91,7 +91,7 @@ def test_packed_formats():
     stored = np.concatenate([np.float16([0.01, 0.02]).view(np.uint8), random_bytes(140)])
     model = make_model(nodes, inputs, " ".join(["y", *(f"y{at}" for at in range(len(FORMATS)))]), 29, stored=stored)
     # A row is a block. Its scale and offset arrive as bytes, which `term_sizes` cannot nudge.
-    assert_close(htp_values(model, inputs), cpu_values(model, inputs), 2e-3)
+    assert_close(htp_values(model, inputs, inputs=inputs), cpu_values(model, inputs), 2e-3)
 
 
 def test_pack_and_unpack():

@@ -92,6 +92,8 @@ def _after(y: Tensor, x: Tensor, value: float, saturated: set[Tensor]) -> list[_
         return []
     if y.is_a(Trait.COMPARISON) and constant is not None:
         return [] if (constant * np.sign(value) < abs(value)).all() else None
+    if y.is_a(Trait.COMPARISON) and len({each.before(Trait.CAST, "Truncate", "Max") for each in y.inputs}) == 1:
+        return []  # Floor and Ceil hold a value against its own whole part, which saturates alike
     if y.op == "Clip" and not y.params["min_value"] <= value <= y.params["max_value"]:
         return []
     if y.op == "Select" and any(each in saturated for each in _compared_for(y.inputs[0])):

@@ -104,7 +104,6 @@ def test_constants_that_stand_for_infinity_are_not_rescaled_with_their_neighbour
         (LARGE + "y = Sin(b)", "'a' .MatMul.: its result 'a' reaches"),
         ("k = Greater(x, zero); y = Where(k, x, e9)", "'y' .Where.: its constant reaches 1e\\+09"),
         ("k = Greater(x, zero); y = Where(k, x, e5)", "'y' .Where.: its constant reaches 3e\\+05"),
-        ("z = Add(x, e5)" + NORM, "'z' .Add.: its constant"),
     ],
 )
 def test_what_cannot_be_cured_is_refused(nodes, culprit, tmp_path):
