@@ -61,7 +61,8 @@ class Subject:
             graph.name = name
             return graph
 
-        on_cpu = functools.partial(cpu_values, model, options)
+        # With another rule for ties, the user asks for other weights than ONNX Runtime would compute.
+        on_cpu = functools.partial(cpu_values, model, options) if options.rounding == "even" else None
         return cls(translate, output_names(model, options), samples, on_cpu, options.min_snr, options.quantizes)
 
     @property

@@ -142,6 +142,12 @@ def test_time_steps_are_of_their_real_size(dtype, factor, last):
     assert last / 2 <= x.min() <= x.max() <= last
 
 
+def test_no_size_is_tried_at_which_a_softmax_only_picks():
+    inputs = {"x": normal(8, 16), "z": normal(8, 16)}
+    graph, samples = pipeline.load(read_model(make_model("a = Mul(x, z) y = Softmax(a)", inputs)), Options())
+    assert all(abs(feeds["x"]).max() <= 255 for feeds in samples.plausible(graph))
+
+
 def test_a_soft_mask_is_not_negative():
     model = make_model(
         "a = Mul(x, m) y = Conv(a, w)", {"x": normal(1, 8, 40), "m": normal(1, 1, 40)}, w=normal(4, 8, 3)

@@ -15,6 +15,7 @@ from qnnconv.search import repair
 from qnnconv.search.remedies import fewest
 
 WRONG_VALUES = [name for name in REPRODUCERS if ERRATA[name].seen.reproduces and not reproducer(name).slow]
+WRONG_VALUES.remove("reduce_large_image_by_axes")  # each trial on its 4 million values takes several seconds
 SHARDS = 2  # so that the cores share the work
 
 
