@@ -47,6 +47,8 @@ def symptom_without(name, case, binary):
         assert isinstance(error, qnnconv.SdkError) or "the SDK rejects" in str(error)
         return str(error)
     assert name not in result.rewrites
+    if repairs := [note for note in result.notes if "is repaired by" in note]:  # the SDK crashed or refused
+        return repairs[0]
     if case.slow:
         slowdown = result.estimate.cycles / qnnconv.convert(case.model, binary, **case.options).estimate.cycles
         return f"{slowdown:.0f} times the cycles" if slowdown >= MIN_SLOWDOWN else None
