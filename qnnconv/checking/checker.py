@@ -22,6 +22,7 @@ from qnnconv.checking.subject import Case, Outputs, Subject
 from qnnconv.errors import QnnconvError, SdkError, SdkKilled
 from qnnconv.graph import Array, Graph, Tensor, Trait
 from qnnconv.graph.decisions import is_decision
+from qnnconv.graph.interpret import evaluate, trace
 from qnnconv.graph.simulation import Arithmetic, Run, simulate
 from qnnconv.options import DEFAULT_MIN_SNR
 from qnnconv.passes.legalize.io_format import from_binary
@@ -176,9 +177,11 @@ class Checker:
             return [RUINED_DB if subject.min_snr is None else subject.min_snr] * count
         if not self._comes_quantized:
             return [DEFAULT_MIN_SNR] * count
-        other_run = simulate(subject.translated, case.feeds, Arithmetic.ROUNDED).outputs(subject.translated)
-        own = self._score(case.expected, other_run)
-        return [min(DEFAULT_MIN_SNR, each.snr_db - OWN_NOISE_MARGIN_DB) for each in own]
+        other_runs = [simulate(subject.translated, case.feeds, Arithmetic.ROUNDED).outputs(subject.translated)]
+        if subject.samples.are_made_up:  # they may leave the calibrated ranges, where a fused op clips less
+            other_runs.append(_unquantized_run(subject.translated, case.feeds))
+        own = zip(*(self._score(case.expected, run) for run in other_runs))
+        return [min(DEFAULT_MIN_SNR, *(each.snr_db - OWN_NOISE_MARGIN_DB for each in scores)) for scores in own]
 
     def _decisions(self, trial: Trial, got: Outputs, score: ScoreOutputs) -> dict[Tensor, Array] | None:
         """How the binary broke its ties. None if a second binary that shows them does not give the same outputs."""
@@ -245,6 +248,17 @@ def _behind(output: Tensor) -> Tensor:
     while output.inputs and output.is_a("Reshape", Trait.CAST) and not is_decision(output):
         output = output.inputs[0]
     return output
+
+
+def _unquantized_run(graph: Graph, feeds: dict[str, Array]) -> Outputs:
+    """Activations are neither rounded nor clipped, except at zero, where an encoding may stand for a Relu."""
+
+    def compute(y: Tensor, inputs: list[Array]) -> Array:
+        value = evaluate(y, inputs)
+        return np.where(value == 0, value, inputs[0]) if y.op == "FakeQuantize" else value
+
+    found = {y: value for y, value in trace(graph, feeds, compute=compute) if y in graph.outputs}
+    return [found[y] for y in graph.outputs]
 
 
 def _run_to_jumps(graph: Graph, feeds: dict[str, Array]) -> tuple[Run, dict[Tensor, Array]]:
