@@ -86,7 +86,7 @@ def _picks(y: Tensor) -> bool:
 
 
 def _is_per_feature(x: Tensor) -> bool:
-    return x.is_constant and x.is_float and x.size == max(x.shape)
+    return x.is_constant and x.is_float and x.size == max(x.shape, default=1)
 
 
 def _full_scale(path: _Path) -> Iterator[Span]:

@@ -148,6 +148,14 @@ def test_no_size_is_tried_at_which_a_softmax_only_picks():
     assert all(abs(feeds["x"]).max() <= 255 for feeds in samples.plausible(graph))
 
 
+def test_a_scalar_that_a_constant_scales():
+    inputs = {"a": normal(2, 3), "b": normal(3, 4), "c": np.float32(3)}
+    graph, samples = pipeline.load(
+        read_model(make_model("p = MatMul(a, b) s = Mul(c, beta) y = Add(p, s)", inputs, beta=2.0)), Options()
+    )
+    assert samples.example(graph)["c"].size == 1
+
+
 def test_a_soft_mask_is_not_negative():
     model = make_model(
         "a = Mul(x, m) y = Conv(a, w)", {"x": normal(1, 8, 40), "m": normal(1, 1, 40)}, w=normal(4, 8, 3)
