@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qnnconv.checking.emulation import ScoreOutputs, Trial, is_explained, replayed, run_binary
-from qnnconv.checking.excerpts import Excerpt, distinct_blocks, ops_of
+from qnnconv.checking.excerpts import Excerpt, distinct_blocks, ops_of, runs_quickly
 from qnnconv.checking.subject import Case, Outputs, Subject
 from qnnconv.errors import QnnconvError, SdkError, SdkKilled
 from qnnconv.graph import Array, Graph, Tensor, Trait
@@ -89,10 +89,12 @@ class Checker:
     def judge(self, final: Graph, plan: Plan, path: Path | None, extent: Extent, cases: Sequence[Case] = ()) -> Verdict:
         """By default over the held-out samples. The figures are the worst, and a fault is the first found."""
         trials = [Trial.of(final, feeds, plan) for feeds in [case.feeds for case in cases] or self._feeds]
-        runs: Sequence[Outputs | None] = [None] * len(trials)
+        runs: list[Outputs | None] = [None] * len(trials)
         if extent is Extent.WHOLE and path is not None:
+            # One run shows the SDK's faults. Made-up inputs of other sizes test the range, and a simulation can too.
+            count = 1 if self.subject.samples.are_made_up and not runs_quickly(final) else len(trials)
             try:
-                runs = run_binary(path, final, [trial.feeds for trial in trials], self._toolchain)
+                runs[:count] = run_binary(path, final, [trial.feeds for trial in trials[:count]], self._toolchain)
             except SdkKilled:
                 raise
             except SdkError as error:

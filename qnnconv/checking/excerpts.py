@@ -7,6 +7,7 @@ from qnnconv.graph import Graph, Tensor
 from qnnconv.graph.cost import macs
 from qnnconv.graph.decisions import is_decision
 from qnnconv.graph.names import NamePool
+from qnnconv.passes.optimize.tiles import TILE_DEPTH, depth_tiles
 
 # The x86 emulator's speed, on one core of a server of 2024.
 _MACS_PER_SECOND = 1.5e9
@@ -63,6 +64,13 @@ def with_context(ops: Iterable[Tensor], depth: int = _CONTEXT) -> dict[Tensor, N
 
 def emulator_seconds(ops: Iterable[Tensor]) -> float:
     return sum(macs(y) / _MACS_PER_SECOND + y.size / _VALUES_PER_SECOND for y in ops)
+
+
+def runs_quickly(final: Graph) -> bool:
+    """Whether the emulator needs at most about a second. It works on whole tiles, however few the channels are."""
+    ops = list(ops_of(final))
+    tiled = sum(y.size // y.shape[-1] * depth_tiles(y.shape[-1]) * TILE_DEPTH for y in ops if y.rank and y.size)
+    return emulator_seconds(ops) + tiled / _VALUES_PER_SECOND <= 1
 
 
 def distinct_blocks(graph: Graph, known: set[Hashable]) -> dict[Tensor, None]:
