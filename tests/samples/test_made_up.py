@@ -156,6 +156,12 @@ def test_a_scalar_that_a_constant_scales():
     assert samples.example(graph)["c"].size == 1
 
 
+def test_an_unsigned_difference_does_not_wrap():
+    inputs = dict.fromkeys("ab", np.zeros(50, np.uint64))
+    graph, samples = pipeline.load(read_model(make_model("y = Sub(a, b)", inputs)), Options())
+    assert (samples.example(graph)["a"] >= samples.example(graph)["b"]).all()
+
+
 def test_a_soft_mask_is_not_negative():
     model = make_model(
         "a = Mul(x, m) y = Conv(a, w)", {"x": normal(1, 8, 40), "m": normal(1, 1, 40)}, w=normal(4, 8, 3)
