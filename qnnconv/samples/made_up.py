@@ -110,7 +110,7 @@ def _made_up(x: Tensor, rng: np.random.Generator, style: Style, span: Span | Non
         return np.full(x.shape, max(settings))  # such as a sample rate
     if any(y.op in ("Sin", "Cos") for y, _ in nearby):
         return steps
-    if x.dtype == np.uint64 and any(y.op == "Sub" and read is y.inputs[0] for y, read in direct):
+    if any(y.op == "Sub" and y.dtype == np.uint64 and read is y.inputs[0] for y, read in direct):
         return rng.integers(_SMALL_COUNT, 2 * _SMALL_COUNT, x.shape)  # a negative difference would wrap beyond int32
     return _mask(x, direct) if any(map(reads_as_mask, direct)) else rng.integers(1, _SMALL_COUNT, x.shape)
 
