@@ -58,8 +58,16 @@ def regret_db(y: Tensor, inputs: list[Array], own: Array, made: Array) -> float:
     return 20 * math.log10(max(spread, 1e-30) / error) if error else math.inf
 
 
-def _is_given_out(x: Tensor) -> bool:
-    return any(y.op == "CastOut" or (y.is_a(Trait.RESHUFFLE, Trait.CAST) and _is_given_out(y)) for y in x.readers)
+def _is_given_out(places: Tensor) -> bool:
+    """Whether they reach an output as numbers. Where they only pick out the equal values, their order does not show."""
+    pending, seen = [places], {places}
+    while pending:
+        for y in set(pending.pop().readers) - seen:
+            if y.op == "CastOut":
+                return True
+            seen.add(y)
+            pending += [] if y.is_a(Trait.INDEXED) else [y]
+    return False
 
 
 def _spread(margins: Array) -> float:
