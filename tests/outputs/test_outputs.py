@@ -55,7 +55,8 @@ def test_the_json_report_is_versioned_and_holds_the_estimate(digits, tmp_path):
 def test_the_page_shows_everything_in_a_browser_and_names_stay_text(digits, tmp_path, hostile_name):
     result = qnnconv.convert(digits, tmp_path / "a.bin", soc="SA8255", verify=True, report=tmp_path / "a.html")
     assert (tmp_path / "a.html").read_text(encoding="utf-8") == as_html(result)
-    odd = {"output": hostile_name, "notes": [hostile_name], "inputs": [result.inputs[0]._replace(name=hostile_name)]}
+    renamed = dataclasses.replace(result.inputs[0], name=hostile_name)
+    odd = {"output": hostile_name, "notes": [hostile_name], "inputs": [renamed]}
     (tmp_path / "a.html").write_text(as_html(dataclasses.replace(result, **odd)), encoding="utf-8")
     (tmp_path / "probe.html").write_text("""<iframe src="a.html" width=420 onload="
         const page = this.contentDocument, all = query => [...page.querySelectorAll(query)];
