@@ -1,5 +1,6 @@
 """Finding the largest and the smallest values."""
 
+import functools
 import math
 
 import numpy as np
@@ -14,6 +15,7 @@ from qnnconv.graph.types import FLOAT16, FP16_MAX, INT32, INT64
 
 MAX_SORT = 2**12  # values that are compared in all pairs
 MAX_SEARCHES = 8  # so many ArgMax ops cost less than one TopK
+MIN_NARROWED = 2**10  # values in a row
 BLOCK = 128
 
 
@@ -43,7 +45,7 @@ class TopKBuilder(OpBuilder):
         keys = keys if largest else -keys if keys.is_float else -1 - keys.cast(INT64)
         places = _top(keys, count)
         sorts = keys.is_float and count > MAX_SEARCHES  # the values alone do not depend on the order of equals
-        values = _pick(rows, keys.apply("TopK", k=count) if sorts and 2 * count < rows.shape[1] else places)
+        values = _pick(rows, _sorted_top(keys, count) if sorts and 2 * count < rows.shape[1] else places)
         return tuple(
             fn.move_axis(y.reshape((*moved.shape[:-1], count)), -1, axis) for y in (values, places.cast(INT64))
         )
@@ -62,7 +64,7 @@ def _top(x: Tensor, k: int) -> Tensor:
         return _one_by_one(x, k)
     if length <= min(2 * k, MAX_SORT):
         return fn.slice_axis(_in_order(x, x.graph.constant([np.arange(length)], INT32)), 1, 0, k)
-    places = x.apply("TopK", k=k)
+    places = _sorted_top(x, k)
     if not x.is_float:  # integers are compared in float32, which does hold their distances from the kth
         reach = EXACT_IN_FLOAT32 // 2
         places = fn.clip(x - _pick(x, fn.slice_axis(places, 1, -1, None)), -reach, reach).apply("TopK", k=k)
@@ -71,6 +73,22 @@ def _top(x: Tensor, k: int) -> Tensor:
     above = values > least
     turns = (np.arange(k) - fn.reduce("ReduceSum", above.cast(INT32), [1])).apply("Max", 0)
     return _in_order(values, fn.where(above, places, _find_marks(x.apply("Equal", least), turns)))
+
+
+def _sorted_top(x: Tensor, k: int) -> Tensor:
+    """As `_top`, with equals in any order. The HTP sorts the whole row, so a long one is first narrowed down.
+
+    The k largest values lie within the k groups that have the largest maxima.
+    """
+    length = x.shape[1]
+    sizes = [size for size in range(2, math.isqrt(length // k) + 2) if length % size == 0]
+    size = min(sizes, key=lambda size: length // size + k * size, default=1)
+    if not x.is_float or length < MIN_NARROWED or 3 * (length // size + k * size) > 2 * length:
+        return x.apply("TopK", k=k)
+    groups = functools.reduce(lambda a, b: a.apply("Max", b), fn.split(x, 1, [length // size] * size))
+    firsts = groups.apply("TopK", k=k)
+    candidates = fn.concat([firsts + start for start in range(0, length, length // size)], 1)
+    return _pick(candidates, _pick(x, candidates).apply("TopK", k=k))
 
 
 def _one_by_one(x: Tensor, k: int) -> Tensor:

@@ -76,7 +76,7 @@ def runs_quickly(final: Graph) -> bool:
 def distinct_blocks(graph: Graph, known: set[Hashable]) -> dict[Tensor, None]:
     """Each op that is the first of its kind and surroundings, with those surroundings. Adds the kinds to `known`."""
     ops = ops_of(graph)
-    kinds: dict[Tensor, Hashable] = {y: _kind(y) for y in ops}
+    kinds: dict[Tensor, Hashable] = {y: kind_of(y) for y in ops}
     for _ in range(_CONTEXT):
         kinds = {y: hash((kinds[y], *(kinds.get(x) for x in y.inputs))) for y in ops}
     firsts = {kinds[y]: y for y in reversed(ops) if kinds[y] not in known}
@@ -84,7 +84,7 @@ def distinct_blocks(graph: Graph, known: set[Hashable]) -> dict[Tensor, None]:
     return with_context(firsts.values())
 
 
-def _kind(y: Tensor) -> Hashable:
+def kind_of(y: Tensor) -> Hashable:
     """What the SDK chooses its kernels by. Scales, weights and where a Slice starts do not count."""
     geometry = sorted((key, value) for key, value in y.params.items() if key != "ranges" and type(value) is not float)
     return y.op, y.shape, y.dtype, min(len(y.readers), 2), *geometry, *((x.shape, x.dtype) for x in y.inputs)

@@ -77,14 +77,21 @@ def compile_graphs(
     with toolchain.step("Compiling"), toolchain.process() as process:
         process.tell("open_context", soc_model=soc.model, share_weights=share_weights and shares_weights(graphs, soc))
         for graph in graphs:
-            _require_loadable(_weight_bytes(graph))  # before the time and the memory that compiling it would take
-            process.tell("context.begin_graph", name=graph.name, level=level_for(graph, level))
-            nodes = send_graph(process, graph, graph.input_limits)
-            process.ask("context.finalize")
-            meanwhile()
-            estimates[graph.name] = _estimate(soc, _await_finalize(process, nodes))
+            _require_loadable(weight_bytes(graph))  # before the time and the memory that compiling it would take
+            estimates[graph.name] = finalize(process, graph, soc, level_for(graph, level), meanwhile)
         needs = {} if path is None else _save(process, soc, path)
         return Binary(graphs, estimates, version_of(process.call("build_id")), **needs)
+
+
+def finalize(
+    process: SdkProcess, graph: Graph, soc: Soc, level: int, meanwhile: Callable[[], None] = lambda: None
+) -> Estimate | None:
+    """Compile a graph in the context that the process has open."""
+    process.tell("context.begin_graph", name=graph.name, level=level)
+    nodes = send_graph(process, graph, graph.input_limits)
+    process.ask("context.finalize")
+    meanwhile()
+    return _estimate(soc, _await_finalize(process, nodes))
 
 
 def _save(process: SdkProcess, soc: Soc, path: Path) -> dict[str, Any]:
@@ -106,7 +113,7 @@ def _save(process: SdkProcess, soc: Soc, path: Path) -> dict[str, Any]:
     return needs
 
 
-def _weight_bytes(graph: Graph) -> int:
+def weight_bytes(graph: Graph) -> int:
     constants = (tensor for tensor in graph.order() if tensor.is_constant)
     return sum(x.size * (x.encoding.bits if x.encoding else 8 * x.dtype.itemsize) // 8 for x in constants)
 

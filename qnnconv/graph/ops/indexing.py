@@ -13,10 +13,6 @@ OPS["Gather"] = OpDef(
     lambda x, indices, axis: (*x[:axis], *indices, *x[axis + 1 :]),
     lambda x, indices, axis: np.take(x, indices, axis),
 )
-# A Gather of rows of floats, which is the kind whose indices the HTP checks. Rewrites leave it alone.
-OPS["CheckedGather"] = OPS["Gather"]._replace(
-    kind=Kind.OTHER, evaluate=lambda x, indices, axis: np.take(x, indices, axis, mode="clip")
-)
 # The indices have the shape of the data, but for `axis`.
 OPS["GatherElements"] = OpDef(
     "GatherElements",

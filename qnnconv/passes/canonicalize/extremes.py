@@ -69,6 +69,10 @@ def keep_tiny_epsilon(y: Tensor) -> Tensor | None:
     if not FP16_SMALLEST_NORMAL < abs(at_zero) <= FP16_MAX or x.shape != y.shape:
         return None
     empty = x <= 0
+    if (
+        y.op == "Log" and padded.op != "Add"
+    ):  # a floor is far cheaper on the logarithm than on values scaled at run time
+        return fn.where(empty, at_zero, y.with_inputs(fn.where(empty, 1, x)).apply("Max", at_zero))
     return fn.where(empty, at_zero, y.with_inputs(fn.where(empty, 1, padded), *others))
 
 

@@ -14,7 +14,9 @@ from qnnconv.graph.cost import macs
 NEGLIGIBLE_SHARE = 0.03  # of all the values that a graph's products write
 NEGLIGIBLE_SIZE = 2**14  # values; so few are cheap to unfuse in any graph
 _BEYOND = 1e30  # at 65504 the Clip would change values that the overflow check can still rescale
-_FUSES_THROUGH = (Trait.VIEW, "Slice", "Add", "Mul")  # later stages may fold these into the product
+_TABLES = ("Gelu", "Sigmoid", "Tanh")
+# Later stages may fold these into the product.
+_FUSES_THROUGH = (Trait.VIEW, "Slice", "Add", "Mul", "DepthToSpace", "PixelShuffle")
 
 
 def unfuse_where_cheap(graph: Graph) -> None:
@@ -29,7 +31,7 @@ def unfuse_where_cheap(graph: Graph) -> None:
 
 def unfuse_all(graph: Graph, write_out: bool) -> None:
     """For a model that has failed its check. With `write_out`, Gelu and Sigmoid take no table at all."""
-    tables = [y for y in graph.order() if y.op in ("Gelu", "Sigmoid", "Tanh")]
+    tables = [y for y in graph.order() if y.op in _TABLES]
     written_out = [y for y in tables if write_out and y.op != "Tanh"]
     unfuse(graph, [_silu_of(y) or y for y in tables if y not in written_out and _follows_product(y.inputs[0])])
     decompose_gelus(graph, [y for y in written_out if y.op == "Gelu"])
@@ -58,6 +60,11 @@ def unfuse(graph: Graph, activations: Iterable[Tensor]) -> None:
             with graph.at(y.origin):
                 graph.replace(x, fn.clip(x, -_BEYOND, _BEYOND), readers)
             graph.rewrites["unfuse_activation"] += 1
+
+
+def apart_from_product(x: Tensor, reader: Tensor) -> Tensor:
+    """The operand for an op that is being moved next to `x`, so that the move does not fuse the two."""
+    return fn.clip(x, -_BEYOND, _BEYOND) if reader.op in _TABLES and _follows_product(x) else x
 
 
 def decompose_gelus(graph: Graph, gelus: Iterable[Tensor]) -> None:

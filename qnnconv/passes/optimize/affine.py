@@ -11,6 +11,7 @@ from qnnconv.graph.types import FP16_MAX, FP16_SMALLEST_NORMAL
 # Beyond this a folded factor could push weights out of fp16's normal range, or an offset could swamp its partner.
 MAX_FOLDED = 2.0**10
 MIN_PEAK = 4 * FP16_SMALLEST_NORMAL  # of weights that a factor shrinks; most of them are then still normal numbers
+MAX_MOVED = 32  # a divisor that changes operands; attention's is the root of a head's depth, or that root's root
 MAX_WEIGHTS_DEPTH = 10  # ops between a scalar and the weights that take it
 
 rules = Rules()
@@ -38,7 +39,7 @@ def fold_into_producer(y: Tensor) -> Tensor | None:
     vector = constant.reshape((constant.size,))
     if y.op == "Add":
         return layer.with_inputs(x, w, bias + vector) if _fits(bias + vector) else None
-    return _scaled_layer(layer, vector) if _is_moderate(vector) else None
+    return _scaled_layer(layer, vector)
 
 
 @rules("Mul")
@@ -53,6 +54,24 @@ def fold_scalar_upstream(y: Tensor) -> Tensor | None:
     if x.op == "MatMul" and x.has_one_reader and x.inputs[0].size <= x.size and abs(factor.scalar) < 1:
         return x.with_inputs(x.inputs[0] * factor.scalar, x.inputs[1])
     return None
+
+
+@rules("MatMul")
+def scale_the_smaller_operand(y: Tensor) -> Tensor | None:
+    """a @ view(b * s) -> (a * s) @ view(b), where `a` is far smaller, as one token's query is beside its cache."""
+    a, b = y.inputs
+    views = [b]
+    while views[-1].is_a(Trait.VIEW) and views[-1].has_one_reader:
+        views.append(views[-1].inputs[0])
+    scaled = views.pop()
+    if scaled.op != "Mul" or not scaled.has_one_reader or not y.is_float or 4 * a.size > b.size:
+        return None
+    b, factor = scaled.inputs
+    if not 1 / MAX_MOVED <= abs(factor.scalar or 0) <= 1 or b.shape != scaled.shape:
+        return None
+    for view in reversed(views):
+        b = view.with_inputs(b)
+    return y.with_inputs(a * (factor.scalar or 0), b)
 
 
 @rules("Conv2d", "Conv3d")

@@ -15,6 +15,7 @@ MIN_QUERIES = 16  # as MIN_ROWS in tokens.py: fewer are not folded into an image
 MAX_CUT_DEPTH = 16  # ops between a MatMul and the projection that feeds it
 
 rules = Rules()
+finishing = Rules()
 
 
 @rules("MatMul")
@@ -23,12 +24,22 @@ def split_heads(attended: Tensor) -> Tensor | None:
     if attended.rank < 3 or attended.inputs[1].rank != attended.rank or attention_before(attended) is None:
         return None
     *leading, queries, depth = attended.shape
-    count = math.prod(leading)
-    if not 1 < count <= MAX_HEADS or sum(size > 1 for size in leading) > 1 or queries < MIN_QUERIES:
+    long = [axis for axis, size in enumerate(leading) if size > 1]
+    if not long or (count := leading[long[-1]]) > MAX_HEADS or queries < MIN_QUERIES:
         return None
-    cutter = HeadCutter()
-    heads = [cutter.cut(attended, leading.index(count), head).reshape((1, 1, queries, depth)) for head in range(count)]
-    return fn.concat(heads, 3).reshape((1, queries, count, depth)).transpose((0, 2, 1, 3)).reshape(attended.shape)
+    cutter, batch = HeadCutter(), math.prod(leading) // count
+    heads = [cutter.cut(attended, long[-1], head).reshape((1, batch, queries, depth)) for head in range(count)]
+    return fn.concat(heads, 3).reshape((batch, queries, count, depth)).transpose((0, 2, 1, 3)).reshape(attended.shape)
+
+
+@finishing("MatMul")
+def transpose_within_product(y: Tensor) -> Tensor | None:
+    """a @ Transpose(b) -> MatMul(a, b, transpose_in1), which saves a pass over the keys of many heads."""
+    a, b = y.inputs
+    swapped = (*range(b.rank - 2), b.rank - 1, b.rank - 2)
+    if b.op != "Transpose" or b.params["perm"] != swapped or y.params.get("transpose_in1") or not y.is_float:
+        return None
+    return y.with_inputs(a, b.inputs[0], transpose_in1=True) if math.prod(b.shape[:-2]) > 1 else None
 
 
 class HeadCutter:

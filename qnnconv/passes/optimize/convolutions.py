@@ -1,17 +1,26 @@
 """Other forms of the same convolution that fill the HTP's tiles better."""
 
+import functools
+import itertools
 import math
 
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
 from qnnconv.graph.rewrite import Rules
 from qnnconv.passes.optimize.affine import has_weights
-from qnnconv.passes.optimize.tiles import TILE_DEPTH, depth_tiles, round_up
+from qnnconv.passes.optimize.tiles import TILE_DEPTH, TILE_HEIGHT, depth_tiles
 
-MIN_PIXELS = 256  # eight tiles; a smaller image leaves little to gain
+MAX_USEFUL_SHARE = 0.8  # of a dilated window's taps that meet the image; with more, adding them up costs too much
+MIN_DEPTH_BY_TAPS = 256  # channels; with fewer, a tap costs less than adding it
+MAX_BAND_VALUES = (
+    2**19
+)  # in the rows that one band of results reads; beyond it the SDK's dilated Conv slows severalfold
+MAX_SEPARATE_TAPS = 9
+MAX_SPLIT_BATCH, MIN_SPLIT_PIXELS = 64, 100  # many small images gain nothing from being split
 TILE_OVERHEAD = 5  # what writing a tile costs, in products of one tile by one block of weights
 
 rules = Rules()
+float_rules = Rules()  # their partial results would each be rounded to codes
 
 
 def is_plain(conv: Tensor) -> bool:
@@ -24,28 +33,86 @@ def is_pointwise(conv: Tensor) -> bool:
 
 
 @rules("Conv2d")
-def space_to_depth_stem(conv: Tensor) -> Tensor | None:
-    """Strided Conv(x) of few channels -> unstrided Conv(SpaceToDepth(x)). Three channels fill a tenth of a tile."""
+def drop_taps_of_padding(conv: Tensor) -> Tensor | None:
+    """Conv(x, w) -> Conv(x, Slice(w)), without the rows and columns of the window that only ever meet padding."""
     x, w, bias = conv.inputs
-    block = conv.params["stride"]
-    if not is_plain(conv) or block == (1, 1) or 2 * x.shape[3] > TILE_DEPTH or math.prod(x.shape[:3]) < MIN_PIXELS:
+    kept, pads = [], []
+    geometry = (conv.params[key] for key in ("stride", "dilation", "pad_amount"))
+    for size, count, taps, step, gap, (before, after) in zip(x.shape[1:], conv.shape[1:], w.shape, *geometry):
+        first = max(-(((count - 1) * step - before) // gap), 0)
+        stop = max(min((size - 1 + before) // gap + 1, taps), taps - after // gap)
+        first = min(first, before // gap)
+        kept.append(range(first, stop))
+        pads.append((before - first * gap, after - (taps - stop) * gap))
+    if not w.is_constant or not all(kept) or tuple(map(len, kept)) == w.shape[:2]:
         return None
-    if any(taps < step for taps, step in zip(w.shape, block)):
+    gaps = tuple(gap if len(taps) > 1 else 1 for gap, taps in zip(conv.params["dilation"], kept))
+    filters = fn.sliced(w, [*kept, *map(range, w.shape[2:])])
+    return conv.with_inputs(x, filters, bias, pad_amount=tuple(pads), dilation=gaps)
+
+
+@float_rules("Conv2d")
+def convolve_tap_by_tap(conv: Tensor) -> Tensor | None:
+    """Dilated Conv(x) -> the sum of Pad(Conv1x1(Slice(x))), each over only the pixels that its tap meets."""
+    x, w, bias = conv.inputs
+    gaps, pads = conv.params["dilation"], conv.params["pad_amount"]
+    if conv.params["group"] != 1 or conv.params["stride"] != (1, 1) or max(gaps) < 3 or not has_weights(conv):
         return None
-    fills, weight_pads, pads = [], [], []
-    axes = zip(x.shape[1:], w.shape, block, conv.params["pad_amount"], conv.shape[1:])
-    for size, taps, step, (before, _), count in axes:
-        lead = -before % step  # the window then starts at the edge of a block
-        blocks, first = round_up(lead + taps, step) // step, (before + lead) // step
-        kept = min(round_up(size, step) // step, count - 1 + blocks - first)
-        fills.append((0, kept * step - size))
-        weight_pads.append((lead, blocks * step - lead - taps))
-        pads.append((first, count - 1 + blocks - first - kept))
-    pixels = _space_to_depth(fn.pad(x, [(0, 0), *fills, (0, 0)]), block)
-    padded = fn.pad(w, [*weight_pads, (0, 0), (0, 0)])
-    height, width = padded.shape[0] // block[0], padded.shape[1] // block[1]
-    filters = padded.reshape((height, block[0], width, -1, w.shape[3])).transpose((0, 2, 1, 3, 4))
-    return fn.conv(pixels, filters.reshape((height, width, -1, w.shape[3])), bias, pads=pads)
+    if x.shape[3] < MIN_DEPTH_BY_TAPS or min(w.shape[:2]) == 1 or math.prod(w.shape[:2]) > MAX_SEPARATE_TAPS:
+        return None
+    # Along each axis, for each tap: its place in the window, its offset, and the results that it adds to.
+    reaches = [
+        [
+            (tap, at, range(max(-at, 0), min(size - at, count)))
+            for tap, at in enumerate(range(-pad, taps * gap - pad, gap))
+        ]
+        for size, count, taps, gap, (pad, _) in zip(x.shape[1:], conv.shape[1:], w.shape, gaps, pads)
+    ]
+    met = math.prod(sum(len(span) for _, _, span in axis) for axis in reaches)
+    band = (TILE_HEIGHT + (w.shape[0] - 1) * gaps[0]) * math.prod(x.shape[2:])
+    is_wasteful = met <= MAX_USEFUL_SHARE * math.prod(conv.shape[1:3] + w.shape[:2])
+    if not met or not (is_wasteful or (band > MAX_BAND_VALUES and x.shape[3] > conv.shape[3])):
+        return None
+    terms = []
+    for (row, down, rows), (column, across, columns) in itertools.product(*reaches):
+        if rows and columns:
+            pixels = fn.slice_axis(x, 1, rows.start + down, rows.stop + down)
+            pixels = fn.slice_axis(pixels, 2, columns.start + across, columns.stop + across)
+            tap = fn.slice_axis(fn.slice_axis(w, 0, row, row + 1), 1, column, column + 1)
+            margins = [(span.start, count - span.stop) for span, count in zip((rows, columns), conv.shape[1:])]
+            terms.append(fn.pad(fn.conv(pixels, tap), [(0, 0), *margins, (0, 0)]))
+    return functools.reduce(Tensor.__add__, terms) + bias
+
+
+@float_rules("Conv2d")
+def convolve_before_upsampling(conv: Tensor) -> Tensor | None:
+    """Conv1x1(Upsample(x)) -> Upsample(Conv1x1(x)), and Conv3x3(Upsample(x)) by two -> TransposeConv4x4(x).
+
+    Each result then sums four distinct pixels rather than nine that repeat.
+    """
+    larger, w, bias = conv.inputs
+    if larger.op != "Upsample" or not is_plain(conv) or conv.shape[:3] != larger.shape[:3]:
+        return None
+    (x,) = larger.inputs
+    if is_pointwise(conv) and x.size < larger.size:
+        return conv.with_inputs(x, w, bias).apply("Upsample", shape=conv.shape)
+    doubles = larger.shape[1:3] == (2 * x.shape[1], 2 * x.shape[2]) and min(x.shape[1:3]) >= TILE_HEIGHT
+    if not (doubles and w.shape[:2] == (3, 3) and conv.params["pad_amount"] == ((1, 1), (1, 1))):
+        return None
+    for axis in (0, 1):
+        w = fn.pad_axis(fn.flip(w, axis), axis, 0, 1) + fn.pad_axis(fn.flip(w, axis), axis, 1, 0)
+    return x.apply("TransposeConv2d", w, bias, stride=(2, 2), pad_amount=((1, 1), (1, 1)))
+
+
+@float_rules("Conv2d")
+def stride_over_pairs_of_images(conv: Tensor) -> Tensor | None:
+    """Conv(x) in steps of two -> Concat of the same for each two images. Over more, it is up to 20 times slower."""
+    x, w, bias = conv.inputs
+    if conv.params["stride"] != (2, 2) or not 2 < x.shape[0] <= MAX_SPLIT_BATCH or min(w.shape[:2]) < 3:
+        return None
+    if math.prod(x.shape[1:3]) < MIN_SPLIT_PIXELS or 2 * x.shape[3] <= TILE_DEPTH:
+        return None
+    return fn.concat([conv.with_inputs(fn.slice_axis(x, 0, at, at + 2), w, bias) for at in range(0, x.shape[0], 2)], 0)
 
 
 @rules("Conv2d")
@@ -65,9 +132,3 @@ def merge_convolutions(second: Tensor) -> Tensor | None:
 
 def _work(w: tuple[int, ...], outputs: int) -> int:
     return depth_tiles(outputs) * (w[0] * w[1] * depth_tiles(w[2]) + TILE_OVERHEAD)
-
-
-def _space_to_depth(x: Tensor, block: tuple[int, int]) -> Tensor:
-    if block[0] == 1:
-        return x.reshape((*x.shape[:2], x.shape[2] // block[1], -1))
-    return x.apply("SpaceToDepth", block_size=block)

@@ -11,6 +11,7 @@ from qnnconv.graph import functions as fn
 from qnnconv.graph.ops.definition import resized
 from qnnconv.graph.rewrite import Rules
 from qnnconv.passes.canonicalize.movement import as_one_transpose, cancel_transposes, spans, transposed
+from qnnconv.passes.fp16.shared_exponents import axes_within
 from qnnconv.passes.optimize.tiles import TILE_DEPTH
 
 PER_AXIS_PARAMS = {"ranges": (0, 1, 1), "pad_amount": (0, 0), "multiples": 1}  # with the entry for a unit axis
@@ -55,8 +56,12 @@ def _ahead_of(y: Tensor, x: Tensor) -> Tensor:
 
 def _fills_tiles_badly(y: Tensor, x: Tensor) -> bool:
     """Whether `y` would move from long rows to an image of up to 4 channels, and not fold into a convolution there."""
-    source = x.before(Trait.VIEW)
+    source, moved = x.before(Trait.VIEW), x.before("Reshape")
+    if moved.op == "Transpose" and next((n for n in moved.inputs[0].shape[::-1] if n > 1), 1) >= TILE_DEPTH:
+        return False  # its rows are long too
     if source.rank != 4 or x.rank < 2 or 8 * source.shape[3] > TILE_DEPTH or x.shape[-1] < 8 * TILE_DEPTH:
+        return False
+    if source.is_a("DepthToSpace", "PixelShuffle") and y.is_a(Kind.ELEMENTWISE):  # it will then sink below `y` too
         return False
     per_channel = y.is_a(Kind.ELEMENTWISE) and all(other.size <= source.shape[3] for other in y.inputs[1:])
     return not (per_channel and source.is_a("Conv2d", "TransposeConv2d"))
@@ -104,6 +109,10 @@ def _ahead_of_reshape(y: Tensor, x: Tensor) -> Tensor | None:
         shapes = [source.shape if source.shape[-1] == x.shape[-1] else None]
     elif y.op == "Concat" and (axis := y.params["axis"]) in kept:
         shapes = [resized(source.shape, kept[axis], part.shape[axis]) for part in y.inputs]
+    elif y.is_a(Kind.REDUCTION) and not _axes_worked_on(y) <= kept.keys():
+        axes = axes_within(y.params["axes"], x.shape, source.shape)
+        is_whole = math.prod(source.shape[axis] for axis in axes) * y.size == x.size
+        return _ahead_of(fn.reduce(y.op, source, axes), source).reshape(y.shape) if is_whole else None
     elif y.op != "Concat" and _axes_worked_on(y) <= kept.keys():
         shapes = [source.shape]
     else:

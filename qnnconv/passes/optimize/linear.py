@@ -3,7 +3,7 @@
 from qnnconv.graph import Tensor
 from qnnconv.graph import functions as fn
 from qnnconv.graph.rewrite import Rules
-from qnnconv.passes.canonicalize.movement import spans
+from qnnconv.passes.canonicalize.movement import as_one_transpose, spans
 
 rules = Rules()
 splits = Rules()
@@ -19,6 +19,18 @@ def linear_as_conv(matmul: Tensor) -> Tensor | None:
     w = w.transpose((0, 1, 3, 2)) if matmul.params.get("transpose_in1") else w
     is_image = x.rank == 4 and min(x.shape[1:3]) > 1
     return fn.conv(x if is_image else x.reshape((1, 1, -1, x.shape[-1])), w).reshape(matmul.shape)
+
+
+@rules("MatMul")
+def transpose_product_with_weights(matmul: Tensor) -> Tensor | None:
+    """MatMul(constant, Transpose(x)) -> Transpose(MatMul(x, Transpose(constant))), which is then a linear layer."""
+    w, moved = matmul.inputs
+    moved = moved if (one := as_one_transpose(moved)) is None else one
+    swap = (*range(moved.rank - 2), moved.rank - 1, moved.rank - 2)
+    is_matrix = matmul.is_float and w.is_constant and w.size == w.shape[-1] * w.shape[-2] and w.rank <= moved.rank
+    if not is_matrix or moved.params.get("perm") != swap or matmul.params.get("transpose_in1"):
+        return None
+    return fn.matmul(moved.inputs[0], w.reshape(w.shape[-2:]).transpose((1, 0))).transpose(swap)
 
 
 @splits("Slice")

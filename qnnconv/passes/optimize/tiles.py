@@ -1,6 +1,18 @@
-"""The tiles that the HTP keeps fp16 images in. A part-filled tile costs as much as a full one."""
+"""The tiles that the HTP keeps fp16 images in, and what work on them costs. A part-filled tile costs as a full one.
+
+The cycles were measured with Qualcomm's estimator for SA8255, as what one more such op adds to a chain of them.
+"""
+
+import math
+
+from qnnconv.graph import Shape
 
 TILE_HEIGHT, TILE_WIDTH, TILE_DEPTH = 8, 4, 32
+TILE_SIZE = TILE_HEIGHT * TILE_WIDTH * TILE_DEPTH
+
+VECTOR_CYCLES = 40  # for each tile that an elementwise op writes, and each that a change of layout reads or writes
+_DENSE_TAP_CYCLES = {1: 27, 2: 22, 3: 16}  # for a tile and 32 outputs, by the shorter side of the window
+_DEPTHWISE_TAP_CYCLES = 10
 
 
 def round_up(size: int, multiple: int) -> int:
@@ -9,3 +21,35 @@ def round_up(size: int, multiple: int) -> int:
 
 def depth_tiles(channels: int) -> int:
     return -(-channels // TILE_DEPTH)
+
+
+def tiles(shape: Shape) -> int:
+    """A tensor of lower rank is an image with leading axes of length 1."""
+    *batch, height, width, channels = (1, 1, 1, *shape)
+    return math.prod(batch) * -(-height // TILE_HEIGHT) * -(-width // TILE_WIDTH) * depth_tiles(channels)
+
+
+def conv_cycles(result: Shape, filters: Shape, is_depthwise: bool = False) -> int:
+    height, width, inputs, _ = filters
+    tap = _DEPTHWISE_TAP_CYCLES if is_depthwise else _DENSE_TAP_CYCLES[min(height, width, 3)] * depth_tiles(inputs)
+    return tiles(result) * height * width * tap
+
+
+def move_cycles(before: Shape, after: Shape) -> int:
+    return 0 if before == after else VECTOR_CYCLES * (tiles(before) + tiles(after))
+
+
+def fullest_grid(rows: int, depth: int) -> Shape:
+    """The image of exactly so many pixels that fills the fewest tiles.
+
+    Among equals it is over one tile wide, and nearest to four bands of rows: one for each of the HTP's vector threads.
+    """
+    shapes = [(1, height, rows // height, depth) for height in divisors(rows)]
+    return min(
+        shapes, key=lambda shape: (tiles(shape), shape[2] <= TILE_WIDTH, abs(math.log(shape[1] / (4 * TILE_HEIGHT))))
+    )
+
+
+def divisors(number: int) -> list[int]:
+    low = [each for each in range(1, math.isqrt(number) + 1) if number % each == 0]
+    return sorted({*low, *(number // each for each in low)})

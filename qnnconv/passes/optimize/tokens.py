@@ -13,7 +13,7 @@ from qnnconv.graph import Graph, Kind, Tensor
 from qnnconv.graph import functions as fn
 from qnnconv.graph.rewrite import Rules, rewrite
 from qnnconv.passes.canonicalize.movement import spans
-from qnnconv.passes.optimize.tiles import TILE_DEPTH, TILE_HEIGHT, TILE_WIDTH, round_up
+from qnnconv.passes.optimize.tiles import TILE_DEPTH, TILE_HEIGHT, TILE_WIDTH, fullest_grid, round_up, tiles
 from qnnconv.passes.plan import TOKEN_HEIGHTS, Choices
 
 MIN_ROWS = 16  # fewer would fill under half a tile
@@ -49,10 +49,10 @@ class _Folder:
         return result
 
     def _row_by_row(self, y: Tensor) -> Tensor | None:
-        rows, data = _rows(y), _row_inputs(y)
+        rows, data = _rows(y), row_inputs(y)
         if not data or any(_rows(x) not in (1, rows) for x in data):
             return None
-        if y.op == "Slice" and rows <= LONG and not any(y in _row_inputs(reader) for reader in y.readers):
+        if y.op == "Slice" and rows <= LONG and not any(y in row_inputs(reader) for reader in y.readers):
             return None  # keys and values: unfolding them whole, and then slicing, is quicker
         known = [image for x in data if _rows(x) > 1 and (image := self._known(x)) is not None]
         if known:
@@ -61,7 +61,7 @@ class _Folder:
             height, width = self._geometry(rows, self._strides.get(y, 1))
         else:
             return None
-        return _on_images(y, [self._image(x, height, width) for x in data])
+        return on_images(y, [self._image(x, height, width) for x in data])
 
     def _slide(self, conv: Tensor) -> Tensor | None:
         """A 1-D convolution. Each image row borrows the overlap that it needs from the rows above and below."""
@@ -86,7 +86,11 @@ class _Folder:
         """The height and width to fold to, such that the width can still be divided by `stride`."""
         final = math.ceil(rows / stride)
         height = self._height or (TILE_HEIGHT if self._integer and final < LONG else _best_height(final))
-        return height, math.ceil(final / height) * stride
+        padded, exact = (1, height, math.ceil(final / height), 1), fullest_grid(final, 1)
+        is_exact = not (self._height or self._integer) and rows % stride == 0 and math.prod(padded) > final
+        if is_exact and tiles(exact) <= tiles(padded) and exact[1] <= 2 * max(TOKEN_HEIGHTS):
+            return exact[1], exact[2] * stride  # which needs no Pad before it and no Slice after it
+        return height, padded[2] * stride
 
     def _known(self, x: Tensor) -> Tensor | None:
         same_rows = x.op == "Reshape" and x.shape[-1:] == x.inputs[0].shape[-1:]
@@ -129,7 +133,7 @@ def _rows(x: Tensor) -> int:
 def _is_signal_conv(y: Tensor) -> bool:
     if y.op != "Conv2d" or any(x[:2] != (1, 1) for x in (y.shape, y.inputs[0].shape)) or y.inputs[1].shape[0] != 1:
         return False
-    return not any(y.params["pad_amount"][0]) and not _row_inputs(y)
+    return not any(y.params["pad_amount"][0]) and not row_inputs(y)
 
 
 def _strides_ahead(graph: Graph) -> dict[Tensor, int]:
@@ -152,7 +156,7 @@ def _with_overlap(image: Tensor, before: int, beyond: int) -> Tensor:
     return fn.concat([above, fn.slice_axis(image, 2, 0, width + min(beyond, 0)), below], 2)
 
 
-def _row_inputs(y: Tensor) -> tuple[Tensor, ...]:
+def row_inputs(y: Tensor) -> tuple[Tensor, ...]:
     """The inputs whose rows each give one row of `y`. Empty if the op mixes rows."""
     last = y.rank - 1
     if y.is_a(Kind.ELEMENTWISE) or (y.op == "Concat" and y.params["axis"] == last):
@@ -170,7 +174,7 @@ def _row_inputs(y: Tensor) -> tuple[Tensor, ...]:
     return (x,) if by_row and x.is_float else ()
 
 
-def _on_images(y: Tensor, images: list[Tensor]) -> Tensor:
+def on_images(y: Tensor, images: list[Tensor]) -> Tensor:
     others = y.inputs[len(images) :]
     match y.op:
         case "MatMul":

@@ -1,0 +1,307 @@
+"""Images of few channels in blocked form, where each block of pixels is the channels of one.
+
+Three channels fill a tenth of a tile. A convolution goes over to blocks where that takes fewer cycles, and leaves a
+DepthToSpace behind it. That sinks below elementwise ops, until a SpaceToDepth cancels it or the blocks must be undone.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from qnnconv.graph import Kind, Shape, Tensor, Trait
+from qnnconv.graph import functions as fn
+from qnnconv.graph.convolutions import depth_to_space, is_depthwise
+from qnnconv.graph.rewrite import Rules
+from qnnconv.passes.canonicalize.movement import spans
+from qnnconv.passes.optimize.affine import has_weights
+from qnnconv.passes.optimize.convolutions import is_plain, merge_convolutions
+from qnnconv.passes.optimize.tiles import (
+    TILE_DEPTH,
+    TILE_HEIGHT,
+    VECTOR_CYCLES,
+    conv_cycles,
+    move_cycles,
+    round_up,
+    tiles,
+)
+
+Block = tuple[int, ...]  # its height and width
+
+MIN_PIXELS = 256  # eight tiles; a smaller image leaves little to gain
+MIN_GAIN = 0.15  # of a convolution's own cycles, which are only modelled
+DILATED_SLOWDOWN = 3  # the least that the sweep of cliffs shows for a depthwise convolution
+MAX_BLOCKED_DEPTH = 256  # channels; more never pay, since the filters grow with their square
+_PIXEL: Block = (1, 1)
+_BLOCKS = ((1, 2), (1, 4), (1, 8), (2, 2))
+
+stems = Rules()
+rules = Rules()  # for graphs that stay float
+strides = Rules()
+finishing = Rules()
+
+
+@stems("Conv2d")
+def space_to_depth_stem(conv: Tensor) -> Tensor | None:
+    """Strided Conv(x) of few channels -> unstrided Conv(SpaceToDepth(x))."""
+    return _in_blocks(conv, _PIXEL) if _is_stem(conv) else None
+
+
+@strides("Conv2d")
+def space_to_depth_for_stride(conv: Tensor) -> Tensor | None:
+    """Strided Conv(x) -> unstrided Conv(SpaceToDepth(x)). The HTP strides fast only by two in both directions."""
+    stride, window = conv.params["stride"], conv.inputs[1].shape[:2]
+    overlaps = _can_unstride(conv) and window != stride and conv.shape[1] > 1
+    return _in_blocks(conv, _PIXEL) if overlaps and stride != (2, 2) and (window[0], stride[1]) != (1, 2) else None
+
+
+@strides("Slice")
+def space_to_depth_for_slice(y: Tensor) -> Tensor | None:
+    """Slice(x) of every nth column -> Slice(SpaceToDepth(x)) of one pixel's channels, which is 20 times as fast."""
+    (x,), ranges = y.inputs, spans(y)
+    if x.rank != 4 or not x.is_float or ranges[2].step < 2 or ranges[1].step < 1 or x.shape[1] < TILE_HEIGHT:
+        return None
+    if x.size < MIN_PIXELS * TILE_DEPTH or 2 * x.shape[3] < TILE_DEPTH or ranges[3] != range(x.shape[3]):
+        return None
+    rows, columns = ranges[1:3]
+    block = (rows.step, columns.step)
+    whole = fn.pad(x, [(0, 0), *((0, -size % side) for size, side in zip(x.shape[1:], block)), (0, 0)])
+    first = (rows.start % rows.step * columns.step + columns.start % columns.step) * x.shape[3]
+    kept = [range(span.start // span.step, span.start // span.step + len(span)) for span in (rows, columns)]
+    return fn.sliced(_space_to_depth(whole, block), [ranges[0], *kept, range(first, first + x.shape[3])])
+
+
+@rules("Conv2d")
+def convolve_in_blocks(conv: Tensor) -> Tensor | None:
+    """Conv(x, w) -> DepthToSpace(Conv(SpaceToDepth(x), w for a whole block of results))."""
+    x = conv.inputs[0]
+    is_thin = 2 * min(x.shape[3], conv.shape[3]) <= TILE_DEPTH or x.op == "DepthToSpace"
+    if not (is_thin and has_weights(conv) and conv.params["dilation"] == _PIXEL) or conv.inputs[1].encoding:
+        return None
+    if math.prod(conv.shape[:3]) < MIN_PIXELS or conv.shape[1] == 1:  # signals are folded instead
+        return None
+    blocks = [*([x.params["block_size"]] if x.op == "DepthToSpace" else []), *_BLOCKS]
+    costs = {block: _blocked_cycles(conv, block) for block in blocks if _fits(conv, block)}
+    best = min(costs, key=costs.__getitem__, default=_PIXEL)
+    margin = MIN_GAIN * conv_cycles(conv.shape, conv.inputs[1].shape, is_depthwise(conv))
+    if best == _PIXEL or costs[best] + margin >= _blocked_cycles(conv, _PIXEL):
+        return None
+    return depth_to_space(_in_blocks(conv, best), best)
+
+
+@rules("Conv2d")
+def dilate_by_space_to_depth(conv: Tensor) -> Tensor | None:
+    """Dilated depthwise Conv(x) -> DepthToSpace(Conv(SpaceToDepth(x))), whose taps are then neighbours."""
+    x, w, bias = conv.inputs
+    block, pads = conv.params["dilation"], conv.params["pad_amount"]
+    if block == _PIXEL or not (is_depthwise(conv) and has_weights(conv)) or conv.params["stride"] != _PIXEL:
+        return None
+    if conv.shape != x.shape or x.shape[1] == 1 or any(pad % side for sides, side in zip(pads, block) for pad in sides):
+        return None
+    shape = _blocked(x.shape, block)
+    plain = conv_cycles(x.shape, w.shape, True)
+    if conv_cycles(shape, w.shape, True) + 2 * move_cycles(x.shape, shape) > DILATED_SLOWDOWN * plain:
+        return None
+    fills = [(0, -size % side) for size, side in zip(x.shape[1:], block)]
+    pixels, copies = _space_to_depth(fn.pad(x, [(0, 0), *fills, (0, 0)]), block), math.prod(block)
+    margins = [(before // side, after // side) for (before, after), side in zip(pads, block)]
+    y = fn.conv(pixels, fn.tile(w, (1, 1, 1, copies)), fn.tile(bias, [copies]), pads=margins, group=shape[3])
+    return fn.sliced(depth_to_space(y, block), list(map(range, conv.shape)))
+
+
+@rules("TransposeConv2d")
+def spread_by_depth_to_space(conv: Tensor) -> Tensor | None:
+    """TransposeConv(x) -> DepthToSpace(Conv1x1(x)), for a thin result whose windows do not overlap."""
+    x, w, bias = conv.inputs
+    block = conv.params["stride"]
+    if (
+        w.shape[:2] != block
+        or np.any(conv.params["pad_amount"])
+        or conv.shape[3] >= TILE_DEPTH
+        or not has_weights(conv)
+    ):
+        return None
+    filters = w.transpose((2, 0, 1, 3)).reshape((1, 1, x.shape[3], -1))
+    return depth_to_space(fn.conv(x, filters, fn.tile(bias, [math.prod(block)])), block)
+
+
+@rules("PixelShuffle")
+def shuffle_channels_in_weights(y: Tensor) -> Tensor | None:
+    """PixelShuffle(Conv(x, w)) -> DepthToSpace(Conv(x, w with its outputs in another order))."""
+    (conv,), block = y.inputs, y.params["block_size"]
+    if not (is_plain(conv) and conv.has_one_reader):
+        return None
+    order = np.arange(conv.shape[3]).reshape(y.shape[3], -1).T.ravel().tolist()
+    x, w, bias = conv.inputs
+    return depth_to_space(conv.with_inputs(x, fn.take(w, order, 3), fn.take(bias, order, 0)), block)
+
+
+@rules("DepthToSpace")
+def merge_depth_to_space(y: Tensor) -> Tensor | None:
+    """DepthToSpace(DepthToSpace(x)) -> DepthToSpace(x with its channels in another order)."""
+    (inner,) = y.inputs
+    if inner.op != "DepthToSpace" or not inner.has_one_reader or not y.is_float:
+        return None
+    (x,), outer_block, inner_block = inner.inputs, y.params["block_size"], inner.params["block_size"]
+    if x.shape[3] > MAX_BLOCKED_DEPTH:
+        return None
+    order = np.arange(x.shape[3]).reshape(*inner_block, *outer_block, -1).swapaxes(1, 2).ravel()
+    return depth_to_space(_channels(x, order), _times(inner_block, outer_block))
+
+
+rules("Conv2d")(merge_convolutions)
+
+
+@rules(Kind.ELEMENTWISE)
+def sink_depth_to_space(y: Tensor) -> Tensor | None:
+    """f(DepthToSpace(x)) -> DepthToSpace(f(x)), where that fills the tiles no worse."""
+    lead = next((x for x in y.inputs if x.op == "DepthToSpace" and x.shape == y.shape), None)
+    if lead is None or y.is_a(Trait.CAST) or not y.is_float or tiles(lead.inputs[0].shape) > tiles(y.shape):
+        return None
+    block = lead.params["block_size"]
+    if not all(_is_free_in_blocks(x, y.shape, block) for x in y.inputs):
+        return None
+    return depth_to_space(y.with_inputs(*(_operand_in_blocks(x, block) for x in y.inputs)), block)
+
+
+@finishing("SpaceToDepth", "DepthToSpace")
+def reshape_flat_blocks(y: Tensor) -> Tensor | None:
+    """SpaceToDepth(x) and DepthToSpace(x) -> Reshape(x), for blocks that are one pixel high."""
+    return y.inputs[0].reshape(y.shape) if y.params["block_size"][0] == 1 else None
+
+
+def _is_stem(conv: Tensor) -> bool:
+    return _can_unstride(conv) and 2 * conv.inputs[0].shape[3] <= TILE_DEPTH
+
+
+def _can_unstride(conv: Tensor) -> bool:
+    if not is_plain(conv) or conv.params["stride"] == _PIXEL or math.prod(conv.inputs[0].shape[:3]) < MIN_PIXELS:
+        return False
+    return all(taps >= step for taps, step in zip(conv.inputs[1].shape, conv.params["stride"]))
+
+
+def _times(a: Block, b: Block) -> Block:
+    return (a[0] * b[0], a[1] * b[1])
+
+
+def _blocked(shape: Shape, block: Block) -> Shape:
+    return (shape[0], -(-shape[1] // block[0]), -(-shape[2] // block[1]), shape[3] * math.prod(block))
+
+
+def _fits(conv: Tensor, block: Block) -> bool:
+    x, w, _ = conv.inputs
+    depths = _blocked(x.shape, _times(block, conv.params["stride"]))[3], _blocked(conv.shape, block)[3]
+    is_whole = all(size % step == 0 for size, step in zip(conv.shape[1:], block))
+    reads_all = all(taps >= step for taps, step in zip(w.shape, conv.params["stride"]))
+    return is_whole and reads_all and max(depths) <= MAX_BLOCKED_DEPTH
+
+
+class _Axis(NamedTuple):
+    """How a convolution runs over blocks along one axis."""
+
+    fill: int  # pixels added to the image, or cut from it, to make whole blocks
+    lead: int  # zeros before the window, which then starts at the edge of a block
+    taps: int
+    pads: tuple[int, int]
+
+
+def _axes(conv: Tensor, block: Block) -> list[_Axis]:
+    x, w, _ = conv.inputs
+    axes = []
+    for at, (side, stride, (before, _)) in enumerate(zip(block, conv.params["stride"], conv.params["pad_amount"])):
+        size, count, step = x.shape[1 + at], conv.shape[1 + at] // side, side * stride
+        lead = -before % step
+        taps, first = round_up(lead + w.shape[at] + step - stride, step) // step, (before + lead) // step
+        kept = min(round_up(size, step) // step, count - 1 + taps - first)
+        axes.append(_Axis(kept * step - size, lead, taps, (first, count - 1 + taps - first - kept)))
+    return axes
+
+
+def _in_blocks(conv: Tensor, block: Block) -> Tensor:
+    """SpaceToDepth(conv) as an unstrided convolution."""
+    x, _, bias = conv.inputs
+    w, stride, axes = _dense_filters(conv), conv.params["stride"], _axes(conv, block)
+    step = _times(block, stride)
+    phases = []
+    for place in np.ndindex(*block):
+        leads = [axis.lead + at * each for axis, at, each in zip(axes, place, stride)]
+        margins = [(lead, axis.taps * side - lead - taps) for axis, lead, side, taps in zip(axes, leads, step, w.shape)]
+        phases.append(fn.pad(w, [*margins, (0, 0), (0, 0)]))
+    (rows, columns), outputs = (axis.taps for axis in axes), len(phases) * w.shape[3]
+    filters = fn.concat(phases, 3).reshape((rows, step[0], columns, -1, outputs)).transpose((0, 2, 1, 3, 4))
+    pixels = _space_to_depth(fn.pad(x, [(0, 0), *((0, axis.fill) for axis in axes), (0, 0)]), step)
+    biases = fn.tile(bias, [len(phases)])
+    return fn.conv(pixels, filters.reshape((rows, columns, -1, outputs)), biases, pads=[axis.pads for axis in axes])
+
+
+def _dense_filters(conv: Tensor) -> Tensor:
+    x, w, _ = conv.inputs
+    if (groups := conv.params["group"]) == 1:
+        return w
+    same_group = np.kron(np.eye(groups), np.ones((x.shape[3] // groups, w.shape[3] // groups)))
+    return fn.tile(w, (1, 1, groups, 1)) * same_group
+
+
+def _space_to_depth(x: Tensor, block: Block) -> Tensor:
+    if x.op == "DepthToSpace":
+        height, width = x.params["block_size"]
+        if (height, width) == block:
+            return x.inputs[0]
+        if height == 1 and block[1] % width == 0:
+            return _space_to_depth(x.inputs[0], (block[0], block[1] // width))
+    return x if block == _PIXEL else x.apply("SpaceToDepth", block_size=block)
+
+
+def _blocked_cycles(conv: Tensor, block: Block) -> int:
+    """Of the convolution, the elementwise ops after it, and the changes of layout before and after those."""
+    x, w, _ = conv.inputs
+    result = _blocked(conv.shape, block)
+    if block == _PIXEL and not _is_stem(conv):
+        read, own = x.shape, conv_cycles(result, w.shape, is_depthwise(conv) and x.shape[3] > 1)
+    else:
+        read = _blocked(x.shape, _times(block, conv.params["stride"]))
+        own = conv_cycles(result, (*(axis.taps for axis in _axes(conv, block)), read[3], result[3]))
+    stored = x.inputs[0].shape if x.op == "DepthToSpace" and x.has_one_reader else x.shape
+    entering = 0 if stored == read else move_cycles(stored, x.shape) + move_cycles(x.shape, read)
+    followers, readers = _followers(conv)
+    wanted = {_blocked(conv.shape, y.params["stride"]) if _is_stem(y) else conv.shape for y in readers}
+    leaving = sum(move_cycles(result, conv.shape) + move_cycles(conv.shape, each) for each in wanted - {result})
+    # A thin convolution, or a second DepthToSpace, may well go on in the same blocks.
+    goes_on = all(y.op == "DepthToSpace" or (y.op == "Conv2d" and y.shape[3] < TILE_DEPTH) for y in readers)
+    return entering + own + len(followers) * VECTOR_CYCLES * tiles(result) + (leaving // 2 if goes_on else leaving)
+
+
+def _followers(conv: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+    """The elementwise ops that need only this result and small operands, and the other ops that read any of them."""
+    inside, readers = [conv], dict[Tensor, None]()
+    for x in inside:
+        for y in x.readers:
+            is_local = y.is_a(Kind.ELEMENTWISE) and all(each in inside or _is_per_channel(each) for each in y.inputs)
+            if is_local and y not in inside:
+                inside.append(y)
+            readers[y] = None
+    return inside[1:], [y for y in readers if y not in inside]
+
+
+def _is_per_channel(x: Tensor) -> bool:
+    return x.shape[1:3] == _PIXEL and x.is_constant
+
+
+def _is_free_in_blocks(x: Tensor, shape: Shape, block: Block) -> bool:
+    if x.shape != shape:
+        return _is_per_channel(x)
+    is_enlarged = x.op == "Upsample" and x.shape[1:3] == _times(x.inputs[0].shape[1:3], block)
+    is_spread = x.op == "DepthToSpace" and x.params["block_size"] == block
+    return is_spread or (is_enlarged and _blocked(shape, block)[3] <= MAX_BLOCKED_DEPTH)
+
+
+def _operand_in_blocks(x: Tensor, block: Block) -> Tensor:
+    if x.is_constant:
+        return x if x.shape[3] == 1 else fn.tile(x, (1, 1, 1, math.prod(block)))
+    source = x.inputs[0]
+    return _channels(source, np.tile(np.arange(x.shape[3]), math.prod(block))) if x.op == "Upsample" else source
+
+
+def _channels(x: Tensor, wanted: np.ndarray) -> Tensor:
+    """Picks channels by a 1×1 convolution, which is exact, and far faster than a Gather."""
+    return fn.conv(x, x.graph.constant(np.eye(x.shape[3])[None, None, :, wanted], x.dtype))
