@@ -8,7 +8,7 @@ TYPE_CHECKING = False  # importing typing takes 10 ms, during which the command 
 if TYPE_CHECKING:
     from typing import Any
 
-    from qnnconv.api import check, compare, convert, inspect, ops, run, socs
+    from qnnconv.api import check, compare, convert, inspect, ops, profile, run, socs
     from qnnconv.errors import Obstacle, QnnconvError, SdkError, UnsupportedModel, UsageError
     from qnnconv.jobs.running import batch
     from qnnconv.llm.bundle import convert_llm
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Generator", "Obstacle", "QnnconvError", "Result", "SdkError", "Session", "UnsupportedModel", "UsageError",
     "Variant", "__version__",
-    "batch", "check", "combine", "compare", "convert", "convert_llm", "inspect", "ops", "run", "socs",
+    "batch", "check", "combine", "compare", "convert", "convert_llm", "inspect", "ops", "profile", "run", "socs",
 ]  # fmt: skip
 
 # Searched in order on first use, so that importing the package costs nothing.

@@ -11,6 +11,7 @@ from qnnconv.sdk.chips import SOCS, Soc
 if TYPE_CHECKING:
     from qnnconv.checking.layer_table import Layers
     from qnnconv.graph import Array
+    from qnnconv.profiling.table import Profile
     from qnnconv.samples.arrays import Arrays
     from qnnconv.sdk.runtime import BinaryInfo
 
@@ -32,6 +33,25 @@ def _compare(source: ModelSource, options: Options) -> "Layers":
         return compare_model(read_model(source), options, toolchain)
 
 
+def _profile(source: ModelSource, options: Options) -> "Profile":
+    """Estimate the cycles of each layer. `report` names a .json or .html file to write them to."""
+    from qnnconv.files.staging import StagedFiles
+    from qnnconv.frontend.reader import read_model
+    from qnnconv.outputs.profile import profile_model
+    from qnnconv.outputs.report import write_profile
+    from qnnconv.outputs.sources import source_files
+
+    model = read_model(source)
+    sources = [file for files in source_files(model, options).values() for file in files]
+    with toolchain_for(options) as toolchain, StagedFiles(lambda: sources) as staged:
+        draft = staged.add(options.report) if options.report else None
+        found = profile_model(model, options, toolchain)
+        if draft:
+            write_profile(found, model.path.name if model.path else "The model", options, draft)
+    return found
+
+
+profile = with_keywords(_profile, Options)
 compare = with_keywords(_compare, Options)
 convert = with_keywords(convert_with, Options)
 check = with_keywords(_check, Options)

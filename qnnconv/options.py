@@ -47,6 +47,10 @@ def _is_range(ends: Any) -> bool:
         return False
 
 
+def wants_estimates(estimate: bool | None, verify: bool | None) -> bool:
+    return verify is not False if estimate is None else estimate
+
+
 @dataclass(frozen=True)
 class Options:
     output: PathLike | None = None
@@ -83,7 +87,7 @@ class Options:
     verify: bool | None = None  # None checks at a bounded cost, True runs the whole binary, and False runs none of it
     min_snr: float | None = None
 
-    estimate: bool | None = None  # for a chip with no estimator, the nearest's. None: unless `verify` is False
+    estimate: bool | None = None  # whether to compile more for the nearest chip's time and for profiles
     report: PathLike | None = None
     dump_graph: PathLike | None = None
     cache: bool = True

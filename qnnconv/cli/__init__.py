@@ -17,7 +17,8 @@ from qnnconv.files.text import printable
 # Each command's module. A module imports what is slow only when its command runs.
 _MODULES = {
     "convert": "convert", "check": "convert", "run": "binaries", "inspect": "binaries", "socs": "lists", "ops": "lists",
-    "compare": "compare", "batch": "batch", "hub": "hub", "combine": "combine", "llm": "llm", "generate": "llm",
+    "compare": "compare", "profile": "profile", "batch": "batch", "hub": "hub", "combine": "combine", "llm": "llm",
+    "generate": "llm",
 }  # fmt: skip
 
 

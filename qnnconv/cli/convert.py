@@ -12,8 +12,7 @@ from qnnconv.cli.output import show, show_progress
 @click.command()
 @click.option("-o", "--output", required=True, metavar="FILE", help="A context binary (.bin), EPContext .onnx or .dlc.")
 @parameters.model_options
-@parameters.choice("--io-layout", "nhwc makes inputs and outputs of rank 4 channels-last.")
-@parameters.choice("--io-type", "The type of the inputs and outputs that are floats.")
+@parameters.io_options
 @click.option("--cpu-fallback", is_flag=True, help="With -o FILE.onnx: leave on the CPU what cannot go to the HTP.")
 @click.option("--cpu-nodes", metavar="PATTERN", multiple=True, help="Keep nodes of this name or op there. Repeatable.")
 @parameters.switch_off("embed", "Put the binary beside FILE.onnx, not in it.")

@@ -94,7 +94,11 @@ check_options = group(
 estimate = click.option(
     "--estimate/--no-estimate",
     default=None,
-    help="If the chip has no estimator, compile again for the nearest that has. Default: unless --no-verify is given.",
+    help="Compile more to give a time where the chip has no estimator, and to profile. Default: unless --no-verify.",
+)
+io_options = group(
+    choice("--io-layout", "nhwc makes inputs and outputs of rank 4 channels-last."),
+    choice("--io-type", "The type of the inputs and outputs that are floats."),
 )
 sdk_options = group(
     sdk,

@@ -14,6 +14,7 @@ from qnnconv.frontend.reader import Model
 from qnnconv.graph import Graph
 from qnnconv.graph.cost import floor_cycles
 from qnnconv.options import Options
+from qnnconv.outputs.profile import explain_cycles
 from qnnconv.outputs.ranges import stated_ranges
 from qnnconv.outputs.result import Result
 from qnnconv.samples.arrays import Port
@@ -45,6 +46,8 @@ def write_binary(model: Model, options: Options, toolchain: Toolchain, draft: Pa
         from qnnconv.outputs.encodings import save_encodings
 
         save_encodings(model, options, plan, samples, Path(options.save_encodings))
+    estimate = binary.estimates[final.name] or binary.nearest_estimates.get(final.name)
+    profile = explain_cycles(final, estimate, plan, options, toolchain) if estimate else None
     result = Result(
         output=str(options.output),
         soc=plan.soc.name,
@@ -61,6 +64,7 @@ def write_binary(model: Model, options: Options, toolchain: Toolchain, draft: Pa
         snr_db=snr_db,
         input_ranges=stated_ranges(final, plan, tried),
         floor_cycles=floor_cycles(final) if plan.soc.has_estimator and plan.soc.arch == 73 else None,
+        profile=profile,
     )
     return result, final
 

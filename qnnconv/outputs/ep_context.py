@@ -17,6 +17,7 @@ from qnnconv.outputs.partition.compiling import Split, compile_parts
 from qnnconv.outputs.partition.feeds import Feeds
 from qnnconv.outputs.partition.support import SupportAnalysis
 from qnnconv.outputs.result import InputRange, Result
+from qnnconv.profiling.table import joined
 from qnnconv.samples.arrays import Port
 from qnnconv.sdk.compiler import Estimate
 from qnnconv.sdk.toolchain import Toolchain
@@ -84,6 +85,7 @@ def _joint_result(support: SupportAnalysis, split: Split, draft: Path) -> Result
         nearest_estimate=_total([each.nearest_estimate for each in results]),
         scratch_bytes=max(each.scratch_bytes for each in results),
         floor_cycles=sum(each.floor_cycles or 0 for each in results) or None,
+        profile=joined([each.profile for each in results]),
         ops=dict(sum((Counter(each.ops) for each in results), Counter[str]())),
         rewrites=dict(sum((Counter(each.rewrites) for each in results), Counter[str]())),
         notes=list(dict.fromkeys(notes)),

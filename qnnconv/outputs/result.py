@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from qnnconv.checking.layer_table import Layers
+from qnnconv.profiling.table import Profile
 from qnnconv.samples.arrays import Port
 from qnnconv.sdk.compiler import Estimate
 
@@ -38,3 +39,4 @@ class Result:
     nearest_estimate: Estimate | None = None  # where `estimate` is None: the same graph's on the chip that it names
     scratch_bytes: int = 0  # the spill-fill buffer that a device allocates beside the binary
     cached: bool = False  # whether it came from the cache
+    profile: Profile | None = None  # measured for an HTML report, or for an estimate far above its floor

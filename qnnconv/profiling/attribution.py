@@ -8,31 +8,37 @@ what that takes is measured and taken off.
 from collections.abc import Collection, Hashable, Sequence
 
 from qnnconv.checking.excerpts import Excerpt, kind_of
+from qnnconv.errors import Origin
 from qnnconv.graph import Graph, Kind, Tensor
 from qnnconv.graph.cost import floor_cycles, floor_of
 from qnnconv.graph.types import FLOAT16
 from qnnconv.profiling.layers import Layer, chief_of, layers_of
 from qnnconv.profiling.table import LayerCost, Profile
+from qnnconv.sdk.chips import find_soc
 from qnnconv.sdk.compiler import Estimate
 from qnnconv.sdk.estimator import Estimator
+from qnnconv.sdk.level import level_for
+from qnnconv.sdk.toolchain import Toolchain
 
 DOUBTED_SHARE = 0.03  # of the whole; a costlier excerpt is also tried with its results written, as reducing may be slow
 MIN_REDUCED = 2**12  # values; fewer are as quickly written
 
 
-def profile_graph(final: Graph, whole: Estimate, estimator: Estimator) -> Profile:
-    layers, meter = layers_of(final), _Meter(final, estimator, round(DOUBTED_SHARE * whole.cycles))
+def profile_graph(final: Graph, whole: Estimate, level: int | None, toolchain: Toolchain) -> Profile:
+    """`whole` is the estimate for all of the graph, when it is compiled at this level."""
+    soc, layers, rows = find_soc(whole.soc), layers_of(final), []
     homes = {y: layer for layer in layers for y in layer}
-    rows = []
-    for layer in layers:
-        context = _context(layer, homes)
-        before, after = meter.cycles(context), meter.cycles([*context, *layer])
-        cycles = None if before is None or after is None else max(after - before, 0)
-        chief = chief_of(layer)
-        origins = list(dict.fromkeys(y.origin for y in (chief, *layer) if y.origin))
-        rows.append(LayerCost([o.node for o in origins], origins[0].op, list(chief.shape), cycles, floor_of(layer)))
-    attributed = sum(row.cycles or 0 for row in rows)
-    return Profile(whole.soc, whole.cycles, floor_cycles(final), whole.uncosted_ops, attributed, rows)
+    with toolchain.step("Profiling"), Estimator(soc, level_for(final, level), toolchain) as estimator:
+        meter = _Meter(final, estimator, round(DOUBTED_SHARE * whole.cycles))
+        for layer in layers:
+            context, chief = _context(layer, homes), chief_of(layer)
+            before, after = meter.cycles(context), meter.cycles([*context, *layer])
+            cycles = None if before is None or after is None else max(after - before, 0)
+            origins = list(dict.fromkeys(y.origin for y in (chief, *layer) if y.origin)) or [Origin("", chief.op)]
+            names, floor = [origin.node for origin in origins], floor_of(layer) // soc.most_speedup
+            rows.append(LayerCost(names, origins[0].op, chief.op, list(chief.shape), cycles, floor))
+    attributed, floor = sum(row.cycles or 0 for row in rows), floor_cycles(final) // soc.most_speedup
+    return Profile(whole.soc, whole.cycles, floor, whole.uncosted_ops, attributed, rows)
 
 
 def _context(layer: Layer, homes: dict[Tensor, Layer]) -> list[Tensor]:

@@ -23,6 +23,11 @@ class Soc(NamedTuple):
     def has_estimator(self) -> bool:
         return self.model in ESTIMATOR_MHZ
 
+    @property
+    def most_speedup(self) -> int:
+        """Floors are those of a v73 chip. Later ones do up to twice as much in a cycle."""
+        return 1 if self.arch == 73 else 2
+
 
 # The numbers are those of QnnTypes.h. The architecture is what the SDK records in a binary for that number, and fp16
 # is whether SDK 2.53 accepts it. The exception is SM8350, for which the SDK accepts fp16 but AI Hub lists none.

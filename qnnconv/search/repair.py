@@ -1,6 +1,7 @@
 """Building a binary that passes its check: a search over plans, which mostly ends at the first."""
 
 import contextlib
+from qnnconv.options import wants_estimates
 from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -60,7 +61,7 @@ def build_checked(
     `Options`.
     """
     builder = Builder(graphs, subjects, plan, toolchain, path, verify, checked_blocks)
-    builder.estimates_nearest = not plan.soc.has_estimator and (verify is not False if estimate is None else estimate)
+    builder.estimates_nearest = not plan.soc.has_estimator and wants_estimates(estimate, verify)
     attempt, notes = builder.attempt(plan, graphs), list[str]()
     if attempt.failure:
         attempt, notes = _repair(builder, attempt)

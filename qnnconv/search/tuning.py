@@ -111,6 +111,5 @@ class _Trials:
 
     def _estimate(self, graph: Graph, plan: Plan) -> int | None:
         estimate = pipeline.build([graph], plan, [self._samples], self._toolchain, None).estimates[graph.name]
-        # The floor is that of a v73 chip; later ones are up to twice as fast.
-        floor = floor_cycles(graph) // (1 if plan.soc.arch == 73 else 2)
+        floor = floor_cycles(graph) // plan.soc.most_speedup
         return estimate.cycles if estimate and estimate.cycles >= floor else None

@@ -39,7 +39,7 @@ def cache_key(model: Model, options: Options, sources: Mapping[str, list[Path]],
     if model.path is None:
         parts["model"] = hashlib.sha256(model.proto.SerializeToString(deterministic=True)).hexdigest()
     parts["output"] = Path(options.output or "").suffix.lower()
-    parts["report"] = options.verify and options.reports_html  # then the result has each layer's SNR
+    parts["report"] = options.reports_html  # then the result has figures for each layer
     parts["sdk"] = [sysconfig.get_platform(), _library_hash(sdk.library("QnnHtp"))]
     parts["packages"], parts["versions"] = _installed(tuple(sys.path))
     if has_plug_ins():

@@ -8,6 +8,7 @@ from qnnconv.files import PathLike
 from qnnconv.files.records import as_json, read_record
 from qnnconv.options import Options
 from qnnconv.outputs.result import Result
+from qnnconv.profiling.table import Profile
 from qnnconv.sdk.compiler import Estimate
 
 HEADER = {"format": 1}  # of a conversion's report, and of a batch's, which holds those
@@ -36,3 +37,10 @@ def write_report(result: Result, options: Options, draft: Path) -> None:
 
     fields = {name: value for name, value in vars(result).items() if name != "cached"}
     draft.write_text(as_html(result) if options.reports_html else as_json(fields, HEADER), encoding="utf-8")
+
+
+def write_profile(profile: Profile, model_name: str, options: Options, draft: Path) -> None:
+    from qnnconv.outputs.report.page import profile_as_html
+
+    text = profile_as_html(profile, model_name) if options.reports_html else as_json(profile, HEADER)
+    draft.write_text(text, encoding="utf-8")

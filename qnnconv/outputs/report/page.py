@@ -1,14 +1,24 @@
 """A result as one HTML page that loads nothing. It is built as a tree, so no name can become markup."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
 
 from qnnconv import __version__
 from qnnconv.checking.layer_table import Layers
 from qnnconv.files.text import printable
-from qnnconv.outputs.report.terminal import estimate_offer, estimate_text, range_texts, size_text, stand_in_text
+from qnnconv.outputs.report.terminal import (
+    PROFILE_HEADINGS,
+    estimate_offer,
+    estimate_text,
+    profile_cells,
+    profile_remarks,
+    range_texts,
+    size_text,
+    stand_in_text,
+)
 from qnnconv.outputs.result import Result
+from qnnconv.profiling.table import Profile
 from qnnconv.samples.arrays import Port
 from qnnconv.samples.snr import EXACT
 
@@ -18,7 +28,16 @@ _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
 def as_html(result: Result) -> str:
-    title = f"{Path(result.output).name} for {result.soc}"
+    facts = f"{size_text(result.size_bytes)}. The device needs QNN {result.sdk_version} or newer."
+    return _page(f"{Path(result.output).name} for {result.soc}", facts, _sections(result))
+
+
+def profile_as_html(profile: Profile, model_name: str) -> str:
+    facts = "Qualcomm's estimates, not times measured on a device."
+    return _page(f"{model_name} on {profile.soc}", facts, [_profile(profile)])
+
+
+def _page(title: str, facts: str, parts: Iterable[Sequence[Child]]) -> str:
     head = _tag(
         "head",
         _tag("meta", charset="utf-8"),
@@ -28,8 +47,7 @@ def as_html(result: Result) -> str:
         _tag("title", title),
         _tag("style", Path(__file__).with_name("page.css").read_text(encoding="utf-8")),
     )
-    facts = f"{size_text(result.size_bytes)}. The device needs QNN {result.sdk_version} or newer."
-    sections = (_tag("section", _tag("h2", heading), *body) for heading, *body in _sections(result))
+    sections = (_tag("section", _tag("h2", heading), *body) for heading, *body in parts)
     body = _tag("body", _tag("h1", title), _tag("p", facts), *sections)
     return f"<!doctype html>\n{tostring(_tag('html', head, body, lang='en'), 'unicode', method='html')}\n"
 
@@ -45,6 +63,8 @@ def _sections(result: Result) -> Iterator[Sequence[Child]]:
     if result.notes:
         yield "Notes", _tag("ul", *(_tag("li", note) for note in result.notes))
     yield from _estimates(result)
+    if result.profile:
+        yield _profile(result.profile)
     if result.layers:
         yield _layers(result.layers)
     yield "Ops by kind", _counts("Op", result.ops)
@@ -71,6 +91,17 @@ def _estimates(result: Result) -> Iterator[Sequence[Child]]:
     }
     whose = "the NPU" if result.estimate else f"{estimate.soc}'s NPU"
     yield "Estimated memory traffic", _chart(f"Between {whose} and DDR", "Bytes", traffic)
+
+
+def _profile(profile: Profile) -> Sequence[Child]:
+    layers = profile.costliest()
+    largest = max([1, *(row.cycles or 0 for row in layers)])
+    rows: list[list[Child]] = []
+    for row in layers:
+        *cells, _ = profile_cells(row, profile)
+        rows.append([_tag("code", ", ".join(row.nodes)), *cells, _bar((row.cycles or 0) / largest)])
+    remark = _tag("p", " ".join(profile_remarks(profile)))
+    return "Estimated cycles by layer", remark, _table([PROFILE_HEADINGS[-1], *PROFILE_HEADINGS[:-1], ""], rows)
 
 
 def _layers(layers: Layers) -> Sequence[Child]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from qnnconv.outputs.result import InputRange, Result
+from qnnconv.profiling.table import LayerCost, Profile
 from qnnconv.samples.arrays import Port
 from qnnconv.sdk.chips import SOCS
 from qnnconv.sdk.compiler import Estimate
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from qnnconv.sdk.runtime import BinaryInfo
 
 MAX_PORTS_SHOWN = 12
+PROFILE_HEADINGS = ("Cycles", "Share", "Floor", "Op", "Result", "Nodes")
 
 
 def summary(result: Result) -> Iterator[str]:
@@ -38,6 +40,35 @@ def contents(info: "BinaryInfo") -> Iterator[str]:
         yield f"Graph {graph.name!r}"
         yield from _ports("Input", graph.inputs, len(graph.inputs))
         yield from _ports("Output", graph.outputs, len(graph.outputs))
+
+
+def profile_lines(profile: Profile, count: int) -> Iterator[str]:
+    table = [PROFILE_HEADINGS, *(profile_cells(layer, profile) for layer in profile.costliest()[:count])]
+    widths = [max(map(len, column)) for column in zip(*table)]
+    for *cells, nodes in table:
+        yield "  ".join([*(f"{cell:{side}{width}}" for cell, side, width in zip(cells, ">>><<", widths)), nodes])
+    if rest := profile.costliest()[count:]:
+        yield f"and {len(rest)} more layers, with {sum(layer.cycles or 0 for layer in rest):,} cycles"
+    yield ""
+    yield from profile_remarks(profile)
+
+
+def profile_cells(layer: LayerCost, profile: Profile) -> tuple[str, ...]:
+    """Under `PROFILE_HEADINGS`."""
+    figures = ("?", "") if layer.cycles is None else (f"{layer.cycles:,}", f"{layer.cycles / profile.cycles:.1%}")
+    op = layer.op if layer.chip_op.startswith(layer.op) else f"{layer.op} as {layer.chip_op}"
+    others = f" and {len(layer.nodes) - 1} more" if len(layer.nodes) > 1 else ""
+    return *figures, f"{layer.floor_cycles:,}", op, "×".join(map(str, layer.shape)), f"{layer.nodes[0]!r}{others}"
+
+
+def profile_remarks(profile: Profile) -> Iterator[str]:
+    uncosted = f", leaving out {profile.uncosted_ops} ops with no known cost" if profile.uncosted_ops else ""
+    whole = f"The estimate for {profile.soc} is {profile.cycles:,} cycles{uncosted}"
+    yield f"{whole}, and its floor is {profile.floor_cycles:,}."
+    share = profile.attributed_cycles / profile.cycles
+    yield f"Each layer is compiled with only its neighbours, and the rows add up to {share:.0%} of the estimate."
+    if unknown := sum(layer.cycles is None for layer in profile.layers):
+        yield f"The SDK cannot compile {unknown} of the layers apart from the rest."
 
 
 def range_texts(result: Result) -> dict[str, str]:
