@@ -104,8 +104,9 @@ class Tensor:
         return self.graph.emit(op, self, *others, **params)
 
     def with_inputs(self, *inputs: Operand, **changes: Any) -> Tensor:
-        """The same op over other inputs."""
-        return self.graph.emit(self.op, *inputs, **self.params | changes)
+        """The same op over other inputs. A layer stays its own node's, whatever is folded into it."""
+        with self.graph.at(self.origin if self.is_a(Trait.PRODUCT) else self.graph.origin):
+            return self.graph.emit(self.op, *inputs, **self.params | changes)
 
     def reshape(self, shape: Sequence[int]) -> Tensor:
         sizes = tuple(map(int, shape))
