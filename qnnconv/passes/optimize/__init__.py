@@ -1,5 +1,6 @@
 """The third stage: the forms and layouts that the HTP runs fastest."""
 
+from qnnconv.passes.optimize.short_images import pack_short_images
 from qnnconv.graph import Graph
 from qnnconv.graph.rewrite import Rules, rewrite
 from qnnconv.passes.canonicalize import algebra, movement, qdq
@@ -35,6 +36,7 @@ def optimize(graph: Graph, plan: Plan, samples: Samples) -> None:
     rewrite(graph, Rules(tidy, convolutions.rules))
     if not integer:
         rewrite(graph, Rules(tidy, heads.rules, convolutions.float_rules))
+        pack_short_images(graph)
         rewrite(graph, blocks.rules)
     rewrite(graph, blocks.stems)
     rewrite(graph, Rules(tidy, blocks.finishing, convolutions.rules))
@@ -45,6 +47,6 @@ def optimize(graph: Graph, plan: Plan, samples: Samples) -> None:
     vocabulary.split_wide_products(graph, plan.choices)
     rewrite(graph, Rules(tidy, vocabulary.rules))
     if not integer:
-        rewrite(graph, attention.finishing)
+        rewrite(graph, Rules(attention.finishing, affine.finishing, blocks.outputs))
     rewrite(graph, Rules(movement.merges, movement.finishing))
     rewrite(graph, rounding.rules, once=True)

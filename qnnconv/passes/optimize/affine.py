@@ -15,6 +15,7 @@ MAX_MOVED = 32  # a divisor that changes operands; attention's is the root of a 
 MAX_WEIGHTS_DEPTH = 10  # ops between a scalar and the weights that take it
 
 rules = Rules()
+finishing = Rules()  # for graphs that stay float
 
 
 @rules("Mul", "Add")
@@ -92,6 +93,21 @@ def fold_into_consumer(conv: Tensor) -> Tensor | None:
     if np.any(pads := conv.params["pad_amount"]):  # padding with minus the offset still adds nothing, and is free
         x = fn.pad(x, ((0, 0), *pads, (0, 0)), -constant.value.item())
     return conv.with_inputs(x, w, shifted, pad_amount=((0, 0),) * len(pads))
+
+
+@finishing("Conv2d")
+def fold_norm_into_consumer(conv: Tensor) -> Tensor | None:
+    """Conv(LayerNorm(x, g, c), w, b) -> Conv(LayerNorm(x), w * g, b + sum(w * c)), which leaves less to fetch."""
+    norm, w, bias = conv.inputs
+    if norm.op != "LayerNorm" or not norm.has_one_reader or not (has_weights(norm) and has_weights(conv)):
+        return None
+    x, gain, offset = norm.inputs
+    if (gain.scalar, offset.scalar) == (1, 0) or np.any(conv.params["pad_amount"]) or w.encoding:
+        return None
+    shifted = bias + fn.reduce("ReduceSum", w * by_filter(offset, conv), range(3), keep=False)
+    if not (_can_scale(w, by_filter(gain, conv)) and _fits(shifted)):
+        return None
+    return conv.with_inputs(fn.normalise(norm.op, x, **norm.params), w * by_filter(gain, conv), shifted)
 
 
 @rules("Pad")

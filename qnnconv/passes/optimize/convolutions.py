@@ -104,6 +104,16 @@ def convolve_before_upsampling(conv: Tensor) -> Tensor | None:
     return x.apply("TransposeConv2d", w, bias, stride=(2, 2), pad_amount=((1, 1), (1, 1)))
 
 
+@float_rules("ReduceMean")
+def average_before_widening(mean: Tensor) -> Tensor | None:
+    """ReduceMean(Conv1x1(x)) over pixels -> Conv1x1(ReduceMean(x)), where `x` has fewer channels."""
+    (conv,) = mean.inputs
+    if not is_pointwise(conv) or 3 in mean.params["axes"]:
+        return None
+    x, w, bias = conv.inputs
+    return conv.with_inputs(mean.with_inputs(x), w, bias) if depth_tiles(x.shape[3]) < depth_tiles(w.shape[3]) else None
+
+
 @float_rules("Conv2d")
 def stride_over_pairs_of_images(conv: Tensor) -> Tensor | None:
     """Conv(x) in steps of two -> Concat of the same for each two images. Over more, it is up to 20 times slower."""

@@ -5,7 +5,8 @@ The cycles were measured with Qualcomm's estimator for SA8255, as what one more 
 
 import math
 
-from qnnconv.graph import Shape
+from qnnconv.graph import Kind, Shape, Tensor
+from qnnconv.graph.cost import DDR_BYTES_PER_CYCLE
 
 TILE_HEIGHT, TILE_WIDTH, TILE_DEPTH = 8, 4, 32
 TILE_SIZE = TILE_HEIGHT * TILE_WIDTH * TILE_DEPTH
@@ -37,6 +38,19 @@ def conv_cycles(result: Shape, filters: Shape, is_depthwise: bool = False) -> in
 
 def move_cycles(before: Shape, after: Shape) -> int:
     return 0 if before == after else VECTOR_CYCLES * (tiles(before) + tiles(after))
+
+
+def modelled_cycles(y: Tensor) -> int:
+    """Of any op on images. An activation is taken to fuse with the convolution before it."""
+    x = y.inputs[0]
+    if y.op == "Conv2d":
+        w = y.inputs[1]
+        is_depthwise = y.params["group"] > 1 and w.shape[2] == 1
+        return conv_cycles(y.shape, w.shape, is_depthwise) + 2 * w.size // DDR_BYTES_PER_CYCLE
+    if y.is_a(Kind.MOVEMENT):
+        return move_cycles(x.shape, y.shape)
+    is_fused = x.op == "Conv2d" and y.is_a(Kind.ELEMENTWISE) and len(y.inputs) == 1
+    return 0 if is_fused else VECTOR_CYCLES * max(tiles(each.shape) for each in (y, x))
 
 
 def fullest_grid(rows: int, depth: int) -> Shape:

@@ -38,7 +38,7 @@ class _Folder:
 
     def fold_rows(self, y: Tensor) -> Tensor | None:
         """op(rows) -> unfold(op(fold(rows))). The next op that is folded reads the image directly."""
-        if not y.rank or _rows(y) < MIN_ROWS:
+        if not y.rank or (_rows(y) < MIN_ROWS and not _is_short_batch(y)):
             return None
         image = self._slide(y) if _is_signal_conv(y) else self._row_by_row(y)
         if image is None:
@@ -120,6 +120,11 @@ def _best_height(rows: int) -> int:
         return height * round_up(width, TILE_WIDTH) * overlap
 
     return min((height for height in TOKEN_HEIGHTS if height == TILE_HEIGHT or rows >= 8 * height), key=cost)
+
+
+def _is_short_batch(y: Tensor) -> bool:
+    """Such as the gates of a few images. Each takes tiles of its own, where one would hold them all."""
+    return y.rank == 4 and y.shape[0] > 1 and _rows(y) <= TILE_HEIGHT
 
 
 def _wastes_tiles(y: Tensor) -> bool:
