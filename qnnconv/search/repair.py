@@ -1,7 +1,6 @@
 """Building a binary that passes its check: a search over plans, which mostly ends at the first."""
 
 import contextlib
-from qnnconv.options import wants_estimates
 from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from qnnconv.checking.subject import Subject
 from qnnconv.errors import QnnconvError, SdkError, SdkKilled, SdkRejection, UnsupportedModel
 from qnnconv.files.staging import scratch_folder
 from qnnconv.graph import Graph
+from qnnconv.options import wants_estimates
 from qnnconv.passes.canonicalize import canonicalize
 from qnnconv.passes.plan import Plan
 from qnnconv.samples.arrays import Sample

@@ -5,7 +5,7 @@ import numpy as np
 from qnnconv.graph import Array, Tensor
 from qnnconv.graph.formulas import Formula, find_formula
 from qnnconv.graph.ops import OPS
-from qnnconv.graph.rewrite import Rules
+from qnnconv.graph.rewrite import Rules, either_order
 from qnnconv.graph.types import FP16_MAX
 
 MAX_OPS = 12  # GELU's tanh form, the longest spelling, has 9
@@ -13,6 +13,7 @@ ARITHMETIC = {"Add", "Sub", "Mul", "Div", "Neg"}
 CURVES = {"Erf", "Tanh", "Sigmoid", "Clip", "Relu", "Min", "Max"}
 # How far a formula may be from each op. The HTP's Gelu is itself further from the exact one than the tanh form is.
 TOLERANCES = {"Gelu": 5e-4, "HardSwish": 1e-4}
+MAX_SLOPE = 2  # a steeper gate's product would lose more of fp16's range
 _OUTER = np.geomspace(8, FP16_MAX, 40)
 PROBES = np.concatenate([-_OUTER[::-1], np.linspace(-8, 8, 513), _OUTER])
 
@@ -35,6 +36,17 @@ def recognise_activation(y: Tensor) -> Tensor | None:
             # The relative part allows for constants that were stored in fp16.
             if np.isfinite(scale) and scale and np.allclose(values / scale, exact, 4e-4, tolerance):
                 return x.apply(op) if abs(scale - 1) < 1e-6 else x.apply(op) * scale
+    return None
+
+
+@rules("Mul")
+def scale_into_silu(y: Tensor) -> Tensor | None:
+    """x * Sigmoid(x * s) -> SiLU(x * s) / s, as for CLIP's QuickGELU. Both factors then fold into weights."""
+    for x, gate in either_order(y):
+        match gate:
+            case Tensor("Sigmoid", [Tensor("Mul", [same, factor]) as scaled]) if same is x and gate.has_one_reader:
+                if 1 < (factor.scalar or 0) <= MAX_SLOPE and len(x.readers) == 2:
+                    return scaled * gate * (1 / (factor.scalar or 1))
     return None
 
 

@@ -9,6 +9,7 @@ from qnnconv.graph import functions as fn
 from qnnconv.graph.rewrite import Rules
 
 MAX_RANK = 5  # of a Transpose on the HTP
+FAST_AT_RANK_5 = [2, 0, 3, 1, 4]  # it parts queries, keys and values. No other order of five axes is fast
 MAX_CHAIN = 8  # Reshapes and Transposes that are looked at together
 
 merges = Rules()
@@ -107,6 +108,25 @@ def transposed(x: Tensor, perm: Sequence[int]) -> Tensor:
     """`x.transpose`, cancelled at once against whatever moved `x`."""
     moved = x.transpose(perm)
     return moved if (cancelled := cancel_transposes(moved)) is None else cancelled
+
+
+def fewest_axes(x: Tensor, perm: Sequence[int]) -> tuple[Tensor, list[int]]:
+    """The same transpose without axes of length 1, and with axes that stay neighbours joined."""
+    shape, order = joined_axes(x.shape, perm)
+    return x.reshape(shape), order
+
+
+def joined_axes(shape: Shape, perm: Sequence[int]) -> tuple[Shape, list[int]]:
+    """As `fewest_axes`, for a shape."""
+    long_axes = [axis for axis, size in enumerate(shape) if size > 1]
+    runs: list[list[int]] = []
+    for axis in filter(long_axes.__contains__, perm):
+        if runs and long_axes.index(axis) == long_axes.index(runs[-1][-1]) + 1:
+            runs[-1].append(axis)
+        else:
+            runs.append([axis])
+    sizes = tuple(math.prod(shape[axis] for axis in run) for run in sorted(runs))
+    return sizes, [sorted(runs).index(run) for run in runs]
 
 
 def as_one_transpose(x: Tensor) -> Tensor | None:

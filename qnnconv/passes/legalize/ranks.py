@@ -3,11 +3,12 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from qnnconv.graph import Kind, Shape, Tensor
 from qnnconv.graph import functions as fn
 from qnnconv.graph.rewrite import Root, Rule, Rules
+from qnnconv.passes.canonicalize.movement import FAST_AT_RANK_5, fewest_axes
 
 MAX_RANK = 4
 
@@ -118,8 +119,8 @@ def move_one_axis_at_a_time(y: Tensor) -> Tensor:
 @_above_max_rank("Transpose")
 def join_transposed_axes(y: Tensor) -> Tensor | None:
     """Transpose(x) -> one of fewer axes, or a series of them at rank 4."""
-    x, perm = _fewest_axes(y.inputs[0], y.params["perm"])
-    if x.rank <= MAX_RANK or (x.rank == 5 and x.is_float):
+    x, perm = fewest_axes(y.inputs[0], y.params["perm"])
+    if x.rank <= MAX_RANK or (perm == FAST_AT_RANK_5 and x.is_float):
         return None if x.rank == y.rank else x.transpose(perm).reshape(y.shape)
     # Put the last misplaced axis right, as a swap of two blocks.
     moved = next(axis for place, axis in reversed(list(enumerate(perm))) if axis != place)
@@ -130,18 +131,6 @@ def join_transposed_axes(y: Tensor) -> Tensor | None:
     order.insert(place, moved)
     rest = [order.index(axis) for axis in perm]
     return swapped.reshape([x.shape[axis] for axis in order]).transpose(rest).reshape(y.shape)
-
-
-def _fewest_axes(x: Tensor, perm: Sequence[int]) -> tuple[Tensor, list[int]]:
-    """The same transpose without axes of length 1, and with axes that stay neighbours joined."""
-    long_axes = [axis for axis in range(x.rank) if x.shape[axis] > 1]
-    runs: Groups = []
-    for axis in filter(long_axes.__contains__, perm):
-        if runs and long_axes.index(axis) == long_axes.index(runs[-1][-1]) + 1:
-            runs[-1].append(axis)
-        else:
-            runs.append([axis])
-    return _joined(x, sorted(runs)), [sorted(runs).index(run) for run in runs]
 
 
 @rules("Gather")

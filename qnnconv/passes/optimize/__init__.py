@@ -1,6 +1,5 @@
 """The third stage: the forms and layouts that the HTP runs fastest."""
 
-from qnnconv.passes.optimize.short_images import pack_short_images
 from qnnconv.graph import Graph
 from qnnconv.graph.rewrite import Rules, rewrite
 from qnnconv.passes.canonicalize import algebra, movement, qdq
@@ -13,10 +12,12 @@ from qnnconv.passes.optimize import (
     heads,
     layout,
     linear,
+    planes,
     rounding,
     vectors,
     vocabulary,
 )
+from qnnconv.passes.optimize.short_images import pack_short_images
 from qnnconv.passes.optimize.tokens import fold_tokens
 from qnnconv.passes.plan import Plan
 from qnnconv.samples.samples import Samples
@@ -47,6 +48,7 @@ def optimize(graph: Graph, plan: Plan, samples: Samples) -> None:
     vocabulary.split_wide_products(graph, plan.choices)
     rewrite(graph, Rules(tidy, vocabulary.rules))
     if not integer:
-        rewrite(graph, Rules(attention.finishing, affine.finishing, blocks.outputs))
+        rewrite(graph, Rules(attention.finishing, affine.finishing, planes.rules))
+    rewrite(graph, planes.finishing, once=True)
     rewrite(graph, Rules(movement.merges, movement.finishing))
     rewrite(graph, rounding.rules, once=True)

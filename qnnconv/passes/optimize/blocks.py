@@ -32,7 +32,6 @@ MIN_PIXELS = 256  # eight tiles; a smaller image leaves little to gain
 MIN_GAIN = 0.15  # of a convolution's own cycles, which are only modelled
 DILATED_SLOWDOWN = 3  # the least that the sweep of cliffs shows for a depthwise convolution
 MAX_BLOCKED_DEPTH = 256  # channels; more never pay, since the filters grow with their square
-MAX_PLANES, MIN_PLANE_WIDTH = 4, 128  # of an image that is spread by Transposes; others are faster as they are
 _PIXEL: Block = (1, 1)
 _BLOCKS = ((1, 2), (1, 4), (1, 8), (2, 2))
 
@@ -40,7 +39,6 @@ stems = Rules()
 rules = Rules()  # for graphs that stay float
 strides = Rules()
 finishing = Rules()
-outputs = Rules()
 
 
 @stems("Conv2d")
@@ -131,7 +129,7 @@ def spread_by_depth_to_space(conv: Tensor) -> Tensor | None:
 def shuffle_channels_in_weights(y: Tensor) -> Tensor | None:
     """PixelShuffle(Conv(x, w)) -> DepthToSpace(Conv(x, w with its outputs in another order))."""
     (conv,), block = y.inputs, y.params["block_size"]
-    ordered = _reordered(conv, np.arange(conv.shape[3]).reshape(y.shape[3], -1).T.ravel().tolist())
+    ordered = reordered(conv, np.arange(conv.shape[3]).reshape(y.shape[3], -1).T.ravel().tolist())
     return None if ordered is None else depth_to_space(ordered, block)
 
 
@@ -163,30 +161,13 @@ def sink_depth_to_space(y: Tensor) -> Tensor | None:
     return depth_to_space(y.with_inputs(*(_operand_in_blocks(x, block) for x in y.inputs)), block)
 
 
-@outputs("Transpose")
-def spread_into_planes(y: Tensor) -> Tensor | None:
-    """Transpose(DepthToSpace(x)) to a few planes -> Transposes of `x`, so that no large image has only a few channels."""
-    (image,) = y.inputs
-    if image.op != "DepthToSpace" or not image.has_one_reader or y.params["perm"] != (0, 3, 1, 2) or not y.is_float:
-        return None
-    (x,), block, planes = image.inputs, image.params["block_size"], image.shape[3]
-    batch, height, width, _ = x.shape
-    if batch > 1 or not 1 < planes <= MAX_PLANES or width < MIN_PLANE_WIDTH or not 1 < min(block) <= max(block) <= 4:
-        return None
-    ordered = _reordered(x, np.arange(x.shape[3]).reshape(-1, planes).T.ravel().tolist())
-    if ordered is None:
-        return None
-    rows = ordered.transpose((0, 1, 3, 2)).reshape((height, -1, block[1], width)).transpose((0, 1, 3, 2))
-    return rows.reshape((height, planes, block[0], -1)).transpose((1, 0, 2, 3)).reshape(y.shape)
-
-
 @finishing("SpaceToDepth", "DepthToSpace")
 def reshape_flat_blocks(y: Tensor) -> Tensor | None:
     """SpaceToDepth(x) and DepthToSpace(x) -> Reshape(x), for blocks that are one pixel high."""
     return y.inputs[0].reshape(y.shape) if y.params["block_size"][0] == 1 else None
 
 
-def _reordered(y: Tensor, order: list[int], reach: int = 4) -> Tensor | None:
+def reordered(y: Tensor, order: list[int], reach: int = 4) -> Tensor | None:
     """Its channels in another order, if weights can give them so at no cost."""
     if y.is_constant:
         return y if y.shape[3] == 1 else fn.take(y, order, 3)
@@ -197,7 +178,7 @@ def _reordered(y: Tensor, order: list[int], reach: int = 4) -> Tensor | None:
         return y.with_inputs(x, fn.take(w, order, 3), fn.take(bias, order, 0))
     if not y.is_a(Kind.ELEMENTWISE) or any(x.shape != y.shape and not x.is_constant for x in y.inputs):
         return None
-    operands = [each for x in y.inputs if (each := _reordered(x, order, reach - 1)) is not None]
+    operands = [each for x in y.inputs if (each := reordered(x, order, reach - 1)) is not None]
     return y.with_inputs(*operands) if len(operands) == len(y.inputs) else None
 
 
