@@ -48,8 +48,9 @@ def cases(channels: int, height: int, width: int) -> Iterator[Case]:
     for k, s in ((2, 2), (3, 2), (4, 2), (4, 4)):
         geometry = {"strides": [s, s], "pads": [(k - s) // 2] * 4}
         yield Case(f"ConvTranspose k{k} s{s}", "ConvTranspose", ((channels, channels, k, k),), geometry)
-    for op, (k, s) in itertools.product(("MaxPool", "AveragePool"), ((2, 2), (3, 1), (3, 2), (4, 4), (5, 1), (8, 8))):
-        geometry = {"kernel_shape": [k, k], "strides": [s, s], "pads": [(k - s + 1) // 2] * 4}
+    pools = [(k, s) for k in (2, 3, 4, 5, 7, 8, 10, 14, 19, 28) for s in sorted({1, 2, k // 2, k}) if k <= height]
+    for op, (k, s) in itertools.product(("MaxPool", "AveragePool"), pools):
+        geometry = {"kernel_shape": [k, k], "strides": [s, s], "pads": [k // 2 if s < 3 else 0] * 4}
         yield Case(f"{op} k{k} s{s}", op, (), geometry)
     for mode, scale in itertools.product(("nearest", "linear"), (0.5, 1.5, 2, 4)):
         yield Case(f"Resize {mode} x{scale}", "Resize", (None, np.float32([1, 1, scale, scale])), {"mode": mode})

@@ -20,7 +20,7 @@ from qnnconv.graph.debugging import listing, verify_graph
 from qnnconv.options import Options
 from qnnconv.passes.canonicalize import canonicalize
 from qnnconv.passes.errata import avoid_errata
-from qnnconv.passes.fp16 import assume_fp16_safe, make_fp16_safe
+from qnnconv.passes.fp16 import guess_fp16_safe, make_fp16_safe
 from qnnconv.passes.legalize import legalize
 from qnnconv.passes.optimize import optimize
 from qnnconv.passes.plan import Plan
@@ -106,10 +106,10 @@ class _WrongGuess(Exception):
 
 
 def _guess(graph: Graph, plan: Plan, samples: Samples, toolchain: Toolchain | None) -> tuple[Graph, Callable[[], None]]:
-    """The final graph if the samples show no trouble in fp16, and a function that raises if they do."""
+    """The final graph if the samples show nothing unexpected in fp16, and a function that raises if they do."""
     run_stages(graph, plan, samples, toolchain, until=canonicalize)
     guess, _ = graph.copy()
-    assume_fp16_safe(guess, plan, samples)
+    guess_fp16_safe(guess, plan, samples)
     guess.stages_done += 1
     assumed_rewrites, earlier_notes = guess.rewrites.copy(), len(guess.notes)
     run_stages(guess, plan, samples, toolchain)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from qnnconv.checking.cpu_runtime import open_session
+from qnnconv.checking.unsigned_weights import make_weights_unsigned
 from qnnconv.errors import QnnconvError
 from qnnconv.frontend.proto import pb
 from qnnconv.frontend.reader import Model
@@ -62,6 +63,7 @@ def _runtime(model: Model, proto: "pb.ModelProto") -> Any:
         for entry in each.external_data
         if entry.key == "location" and each.data_location == pb.TensorProto.EXTERNAL
     }
+    make_weights_unsigned(proto.graph)
     return open_session(proto.SerializeToString(), data_files)
 
 

@@ -19,6 +19,11 @@ class Choices(NamedTuple):
     token_height: int | None = None  # of the images that tokens are folded into; None picks one for each length
     split_heads: bool = True
     widest_output: int = 2048  # the most channels that each part of a very wide product writes
+    # These rewrites go by a model of the chip's costs, and so can lose.
+    pack_images: bool = True  # thin images into blocks, and short ones into one
+    keep_feature_maps: bool = True  # for a detector's head
+    fill_tiles: bool = True  # by reshaping for elementwise ops and short sums
+    transpose_early: bool = True  # before an image is enlarged
 
 
 class Care(IntEnum):

@@ -29,6 +29,7 @@ ALTERNATIVES: Mapping[str, Sequence[int]] = {
     "token_height": TOKEN_HEIGHTS,
     "split_heads": (True, False),
     "widest_output": (1024, 2048, 4096, 2**30),
+    **dict.fromkeys(("pack_images", "keep_feature_maps", "fill_tiles", "transpose_early"), (True, False)),
 }
 
 

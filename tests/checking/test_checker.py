@@ -6,6 +6,8 @@ from support import cpu_values, make_model, normal
 
 import qnnconv
 from qnnconv.checking import checker, emulation
+from qnnconv.checking.reference import CpuSession
+from qnnconv.frontend.reader import read_model
 from qnnconv.sdk import toolchain
 from qnnconv.search import repair
 
@@ -99,3 +101,10 @@ def test_a_long_step_shows_progress(tmp_path, monkeypatch):
     monkeypatch.setattr(toolchain, "PROGRESS_SECONDS", 0.001)
     convert(dense(), tmp_path, progress=(said := []).append)
     assert any(line.startswith("Verifying, ") for line in said)
+
+
+@pytest.mark.parametrize("zero_point", [", zb", ""])
+def test_the_reference_does_not_saturate_products_of_unsigned_and_signed_bytes(zero_point):
+    a, b = np.full((2, 64), 255, np.uint8), np.full((64, 3), -128, np.int8)
+    model = make_model(f"y = MatMulInteger(a, b, za{zero_point})", {"a": a}, b=b, za=np.uint8(1), zb=np.int8(0))
+    assert (CpuSession(read_model(model), ["y"]).run({"a": a})["y"] == 64 * 254 * -128).all()

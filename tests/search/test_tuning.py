@@ -33,7 +33,7 @@ def test_with_no_time_the_defaults_are_kept(tmp_path):
 def test_a_tuning_file_as_windows_saves_it(tmp_path):
     text = json.dumps({"format": 1, "choices": {"level": 1, "split_heads": False}}, indent=1).replace("\n", "\r\n")
     (file := tmp_path / "t.json").write_bytes(text.encode("utf-8-sig"))
-    assert read_tuning(file)[::2] == (1, False)
+    assert read_tuning(file)[:3:2] == (1, False)
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from onnx.reference import ReferenceEvaluator
 
 import qnnconv
 from qnnconv import pipeline
+from qnnconv.checking.unsigned_weights import make_weights_unsigned
 from qnnconv.frontend.reader import read_model
 from qnnconv.frontend.translate import translate
 from qnnconv.graph.debugging import verify_graph
@@ -51,8 +52,9 @@ def cpu_values(model, inputs):
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4
+    make_weights_unsigned((exact := copy.deepcopy(model)).graph)
     try:
-        session = ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        session = ort.InferenceSession(exact.SerializeToString(), options, ["CPUExecutionProvider"])
     except Exception as error:
         if "NOT_IMPLEMENTED" not in str(error) and "opset" not in str(error).lower():
             raise

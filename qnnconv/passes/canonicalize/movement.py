@@ -99,6 +99,19 @@ def slice_one_part_of_concat(y: Tensor) -> Tensor | None:
     return None
 
 
+@rules("Slice")
+def drop_padding_that_is_cut_off(y: Tensor) -> Tensor | None:
+    """Slice(Reshape(Pad(lines))) -> Slice(Reshape(Slice(lines))), if it keeps only rows from before the padding."""
+    match y.inputs[0]:
+        case Tensor("Reshape", [Tensor("Pad", [lines]) as padded]) as matrix if matrix.rank > 1:
+            rows, (*others, (before, _)) = max(spans(y)[-2]) + 1, padded.params["pad_amount"]
+            is_split = math.prod(matrix.shape[-2:]) == padded.shape[-1] and not before and not any(map(any, others))
+            if is_split and rows * matrix.shape[-1] <= lines.shape[-1]:
+                kept = fn.slice_axis(lines, -1, 0, rows * matrix.shape[-1])
+                return fn.sliced(kept.reshape((*matrix.shape[:-2], rows, -1)), spans(y))
+    return None
+
+
 def spans(piece: Tensor) -> list[range]:
     """A Slice's indices along each axis."""
     return [range(*each) for each in piece.params["ranges"]]

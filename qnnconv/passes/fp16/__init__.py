@@ -3,7 +3,7 @@
 from qnnconv.graph import Graph
 from qnnconv.graph.rewrite import Rules, rewrite
 from qnnconv.passes.fp16 import nearest, tails
-from qnnconv.passes.fp16.fusion import unfuse_all, unfuse_where_cheap
+from qnnconv.passes.fp16.fusion import unfuse_all, unfuse_deep_silus, unfuse_where_cheap
 from qnnconv.passes.fp16.key_biases import centre_keys
 from qnnconv.passes.fp16.widening import keep_within_range, widen_large_integers
 from qnnconv.passes.plan import Care, Plan
@@ -22,6 +22,13 @@ def make_fp16_safe(graph: Graph, plan: Plan, samples: Samples) -> None:
     exact_outputs = keep_within_range(graph, plan, samples)
     if plan.stays_float(graph) and plan.care is Care.BY_SIMULATION:
         refine_activations(graph, plan, samples, exact_outputs)
+
+
+def guess_fp16_safe(graph: Graph, plan: Plan, samples: Samples) -> None:
+    """What the stage most likely comes to, found without running any samples."""
+    assume_fp16_safe(graph, plan, samples)
+    if plan.stays_float(graph) and plan.care is Care.BY_SIMULATION:
+        unfuse_deep_silus(graph)
 
 
 def assume_fp16_safe(graph: Graph, plan: Plan, samples: Samples) -> None:

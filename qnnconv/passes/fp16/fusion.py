@@ -13,6 +13,7 @@ from qnnconv.graph.cost import macs
 
 NEGLIGIBLE_SHARE = 0.03  # of all the values that a graph's products write
 NEGLIGIBLE_SIZE = 2**14  # values; so few are cheap to unfuse in any graph
+MANY_SILUS = 32
 _BEYOND = 1e30  # at 65504 the Clip would change values that the overflow check can still rescale
 _TABLES = ("Gelu", "Sigmoid", "Tanh")
 # Later stages may fold these into the product.
@@ -27,6 +28,13 @@ def unfuse_where_cheap(graph: Graph) -> None:
     few = sum(y.size for y in hidden) <= max(NEGLIGIBLE_SHARE * written, NEGLIGIBLE_SIZE)
     unfuse(graph, [y for y in gates if _silu_of(y) is None and not _is_thin_map(y)])
     unfuse(graph, hidden if few else [])
+
+
+def unfuse_deep_silus(graph: Graph) -> None:
+    """As the simulation mostly decides for a trained convolutional network with many SiLUs."""
+    fused = coarse_activations(graph)
+    if len(fused) >= MANY_SILUS and all(y.op == "Mul" and y.rank == 4 for y in fused):
+        unfuse(graph, fused)
 
 
 def unfuse_all(graph: Graph, write_out: bool) -> None:

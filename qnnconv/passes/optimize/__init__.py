@@ -13,6 +13,7 @@ from qnnconv.passes.optimize import (
     layout,
     linear,
     planes,
+    pools,
     rounding,
     vectors,
     vocabulary,
@@ -24,31 +25,35 @@ from qnnconv.samples.samples import Samples
 
 
 def optimize(graph: Graph, plan: Plan, samples: Samples) -> None:
-    integer = not plan.stays_float(graph)
+    choices, is_float = plan.choices, plan.stays_float(graph)
     tidy = Rules(movement.merges, movement.rules, algebra.rules, affine.rules, qdq.rules)
     channels_last = Rules(movement.merges, layout.rules)
     rewrite(graph, Rules(tidy, linear.rules, group_norms.rules))
     rewrite(graph, channels_last, once=True)
     rewrite(graph, Rules(tidy, linear.rules, linear.splits))
-    if plan.choices.split_heads:
+    if choices.split_heads:
         rewrite(graph, attention.rules, once=True)
         rewrite(graph, channels_last, once=True)
     rewrite(graph, rounding.corrections, once=True)
-    rewrite(graph, Rules(tidy, convolutions.rules))
-    if not integer:
-        rewrite(graph, Rules(tidy, heads.rules, convolutions.float_rules))
-        pack_short_images(graph)
-        rewrite(graph, blocks.rules)
+    rewrite(graph, Rules(tidy, convolutions.rules, pools.rules))
+    if is_float:  # quantized, each op that these add would round its result to codes
+        rewrite(graph, Rules(tidy, convolutions.float_rules, heads.rules if choices.keep_feature_maps else Rules()))
+        if choices.pack_images:
+            pack_short_images(graph)
+            rewrite(graph, blocks.rules)
     rewrite(graph, blocks.stems)
     rewrite(graph, Rules(tidy, blocks.finishing, convolutions.rules))
-    fold_tokens(graph, plan.choices, integer)
-    if not integer:
-        rewrite(graph, Rules(blocks.strides, blocks.finishing))
-        rewrite(graph, vectors.rules, once=True)
-    vocabulary.split_wide_products(graph, plan.choices)
+    fold_tokens(graph, choices, not is_float)
+    if is_float:
+        rewrite(graph, Rules(movement.rules, blocks.strides, blocks.finishing))
+        if choices.fill_tiles:
+            rewrite(graph, vectors.rules, once=True)
+    vocabulary.split_wide_products(graph, choices)
     rewrite(graph, Rules(tidy, vocabulary.rules))
-    if not integer:
-        rewrite(graph, Rules(attention.finishing, affine.finishing, planes.rules))
+    if is_float:
+        early = planes.rules if choices.transpose_early else Rules()
+        rewrite(graph, Rules(movement.merges, attention.finishing, affine.finishing, early))
+        rewrite(graph, convolutions.finishing, once=True)
     rewrite(graph, planes.finishing, once=True)
     rewrite(graph, Rules(movement.merges, movement.finishing))
     rewrite(graph, rounding.rules, once=True)

@@ -12,6 +12,7 @@ from qnnconv.passes.optimize.layout import kept_axes, slice_before_reshape
 
 MAX_HEADS = 64  # each head is a copy of the ops, so this bounds the growth of the graph
 MIN_QUERIES = 16  # as MIN_ROWS in tokens.py: fewer are not folded into an image
+MAX_BATCH, MIN_BATCHED_QUERIES = 8, 65  # many small windows are faster with their heads together
 MAX_CUT_DEPTH = 16  # ops between a MatMul and the projection that feeds it
 
 rules = Rules()
@@ -23,11 +24,15 @@ def split_heads(attended: Tensor) -> Tensor | None:
     """MatMul(Softmax(q @ k), v) over all heads -> Concat of the same for each head."""
     if attended.rank < 3 or attended.inputs[1].rank != attended.rank or attention_before(attended) is None:
         return None
+    if any(reader.op == "Pad" for reader in attended.inputs[0].readers):  # relative attention would be computed twice
+        return None
     *leading, queries, depth = attended.shape
     long = [axis for axis, size in enumerate(leading) if size > 1]
     if not long or (count := leading[long[-1]]) > MAX_HEADS or queries < MIN_QUERIES:
         return None
     cutter, batch = HeadCutter(), math.prod(leading) // count
+    if batch > 1 and (batch > MAX_BATCH or queries < MIN_BATCHED_QUERIES):
+        return None
     heads = [cutter.cut(attended, long[-1], head).reshape((1, batch, queries, depth)) for head in range(count)]
     return fn.concat(heads, 3).reshape((batch, queries, count, depth)).transpose((0, 2, 1, 3)).reshape(attended.shape)
 

@@ -55,6 +55,17 @@ def space_to_depth_for_stride(conv: Tensor) -> Tensor | None:
     return _in_blocks(conv, _PIXEL) if overlaps and stride != (2, 2) and (window[0], stride[1]) != (1, 2) else None
 
 
+@strides("Conv2d")
+def subsample_before_scaling(conv: Tensor) -> Tensor | None:
+    """Strided depthwise Conv1x1(x) -> Conv1x1(Slice(x)), whose Slice the next rule speeds up."""
+    (x, w, bias), (down, across) = conv.inputs, conv.params["stride"]
+    if not is_depthwise(conv) or w.shape[:2] != _PIXEL or across == 1 or np.any(conv.params["pad_amount"]):
+        return None
+    return conv.with_inputs(
+        fn.slice_axis(fn.slice_axis(x, 1, 0, None, down), 2, 0, None, across), w, bias, stride=_PIXEL
+    )
+
+
 @strides("Slice")
 def space_to_depth_for_slice(y: Tensor) -> Tensor | None:
     """Slice(x) of every nth column -> Slice(SpaceToDepth(x)) of one pixel's channels, which is 20 times as fast."""
@@ -121,6 +132,9 @@ def spread_by_depth_to_space(conv: Tensor) -> Tensor | None:
         or not has_weights(conv)
     ):
         return None
+    goes_on = all(y.is_a("Conv2d", "TransposeConv2d") and _is_thin(y) for y in _followers(conv)[1])
+    if not (_is_thin(conv) or goes_on):
+        return None
     filters = w.transpose((2, 0, 1, 3)).reshape((1, 1, x.shape[3], -1))
     return depth_to_space(fn.conv(x, filters, fn.tile(bias, [math.prod(block)])), block)
 
@@ -180,6 +194,10 @@ def reordered(y: Tensor, order: list[int], reach: int = 4) -> Tensor | None:
         return None
     operands = [each for x in y.inputs if (each := reordered(x, order, reach - 1)) is not None]
     return y.with_inputs(*operands) if len(operands) == len(y.inputs) else None
+
+
+def _is_thin(y: Tensor) -> bool:
+    return 4 * y.shape[3] <= TILE_DEPTH
 
 
 def _is_stem(conv: Tensor) -> bool:

@@ -17,9 +17,11 @@ MAX_BAND_VALUES = (
 )  # in the rows that one band of results reads; beyond it the SDK's dilated Conv slows severalfold
 MAX_SEPARATE_TAPS = 9
 MAX_SPLIT_BATCH, MIN_SPLIT_PIXELS = 64, 100  # many small images gain nothing from being split
+HALVED_SIZES = range(2**19, 2**21)  # values; fewer gain nothing, and more spill
 TILE_OVERHEAD = 5  # what writing a tile costs, in products of one tile by one block of weights
 
 rules = Rules()
+finishing = Rules()
 float_rules = Rules()  # their partial results would each be rounded to codes
 
 
@@ -123,6 +125,18 @@ def stride_over_pairs_of_images(conv: Tensor) -> Tensor | None:
     if math.prod(x.shape[1:3]) < MIN_SPLIT_PIXELS or 2 * x.shape[3] <= TILE_DEPTH:
         return None
     return fn.concat([conv.with_inputs(fn.slice_axis(x, 0, at, at + 2), w, bias) for at in range(0, x.shape[0], 2)], 0)
+
+
+@finishing("Gelu")
+def activate_by_halves(y: Tensor) -> Tensor | None:
+    """Gelu(Conv1x1(x)) -> Concat of the same for each half of the channels, which the HTP schedules a little better."""
+    (conv,) = y.inputs
+    if not (is_pointwise(conv) and conv.has_one_reader) or y.size not in HALVED_SIZES or y.shape[3] % (4 * TILE_DEPTH):
+        return None
+    x, w, bias = conv.inputs
+    halves = [y.shape[3] // 2] * 2
+    parts = zip(fn.split(w, 3, halves), fn.split(bias, 0, halves))
+    return fn.concat([y.with_inputs(conv.with_inputs(x, *part)) for part in parts], 3)
 
 
 @rules("Conv2d")

@@ -18,7 +18,7 @@ from qnnconv.passes.optimize.tiles import TILE_DEPTH, TILE_HEIGHT, modelled_cycl
 
 MAX_ROWS = TILE_HEIGHT // 2
 MAX_DEPTH = 1024  # channels of all rows together; dense weights grow with their square
-MAX_SHARE = 0.75  # of the modelled cycles that a region may still take once it is packed
+MAX_SHARE = 0.85  # of the modelled cycles that a region may still take once it is packed
 # Spare rows and channels hold these ops' values at zero, which are all tame.
 _ELEMENTWISE = ("Add", "Sub", "Mul", "Relu", "Clip", "HardSwish", "Sigmoid", "Tanh", "Gelu")
 

@@ -14,6 +14,7 @@ TILE_SIZE = TILE_HEIGHT * TILE_WIDTH * TILE_DEPTH
 VECTOR_CYCLES = 40  # for each tile that an elementwise op writes, and each that a change of layout reads or writes
 _DENSE_TAP_CYCLES = {1: 27, 2: 22, 3: 16}  # for a tile and 32 outputs, by the shorter side of the window
 _DEPTHWISE_TAP_CYCLES = 10
+_OP_CYCLES, _IMAGE_CYCLES = 2000, 500  # to start an op, and each further image of its batch
 
 
 def round_up(size: int, multiple: int) -> int:
@@ -42,6 +43,10 @@ def move_cycles(before: Shape, after: Shape) -> int:
 
 def modelled_cycles(y: Tensor) -> int:
     """Of any op on images. An activation is taken to fuse with the convolution before it."""
+    return _OP_CYCLES + _IMAGE_CYCLES * (y.shape[0] - 1) + _work_cycles(y)
+
+
+def _work_cycles(y: Tensor) -> int:
     x = y.inputs[0]
     if y.op == "Conv2d":
         w = y.inputs[1]

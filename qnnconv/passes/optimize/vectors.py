@@ -22,6 +22,7 @@ MIN_GAIN = 3  # times fewer tiles
 MAX_SPREAD_CONSTANT = 2**18  # values that a constant is broadcast to, so that it stops no axes from being joined
 MAX_DEPTH = 512  # of a shape that is chosen freely
 MAX_JOINED_ROW = 4096  # values that are reduced as one row
+MIN_LINE = 2**13  # values; such lines come of flattening a matrix, as relative attention does to skew it
 MAX_TERMS = 8  # slices that are added up one by one
 _LAYERS = (Trait.PRODUCT, "GroupNorm", "PoolMax2d", "PoolAvg2d", "Upsample", "ResizeBilinear", "DepthToSpace")
 _REACH = 8  # elementwise ops that are followed back to a layer
@@ -117,6 +118,21 @@ def cut_along_the_last_axis(y: Tensor) -> Tensor | None:
     return fn.slice_axis(x.reshape(shape), 3, spans(y)[axis].start * inner, spans(y)[axis].stop * inner).reshape(
         y.shape
     )
+
+
+@rules("Slice", "Pad")
+def cut_long_lines_by_rows(y: Tensor) -> Tensor | None:
+    """f(x) -> Reshape(f(Reshape(x))), for a Slice or a Pad of very long lines, which loses or gains whole rows."""
+    (x,) = y.inputs
+    if not y.is_float or x.shape[:-1] != y.shape[:-1] or x.shape[-1] < MIN_LINE or x.is_constant:
+        return None
+    before = y.params["pad_amount"][-1][0] if y.op == "Pad" else -spans(y)[-1].start
+    depth = max(each for each in divisors(math.gcd(x.shape[-1], y.shape[-1], before)) if each <= MAX_DEPTH)
+    if depth < TILE_DEPTH or (y.op == "Slice" and any(span.step != 1 for span in spans(y))):
+        return None
+    rows = x.reshape((-1, x.shape[-1] // depth, 1, depth))
+    margins = before // depth, (y.shape[-1] - x.shape[-1] - before) // depth
+    return fn.pad_axis(rows, 1, *margins, y.params.get("pad_constant_value", 0)).reshape(y.shape)
 
 
 def _repeated(rows: Tensor, have: Shape, wanted: Shape) -> Tensor:

@@ -113,7 +113,9 @@ REPRODUCERS = {
     ],
     "split_rank_5_reshape": [case("y = Reshape(x, shape)", normal(5, 5, 33, 2, 1), shape=[5, 5, 66, 1])],
     # Layers
-    "drop_rows_of_padding": [conv((1, 24, 1, 16), (16, 24, 5, 5), "pads=[2, 2, 2, 2]")],
+    "drop_rows_of_padding": [
+        case("y = Conv<pads=[2, 2, 2, 2]>(x, w)", {"x": normal(1, 24, 1, 16), "w": normal(16, 24, 5, 5, scale=0.2)})
+    ],
     "add_a_tap_of_zeros": [
         conv((1, 40, 12, 14), (32, 40, 9, 9), "strides=[2, 2], pads=[4, 4, 4, 4]"),
         conv((1, 33, 19, 22), (33, 1, 3, 3), "group=33, strides=[4, 4], pads=[1, 1, 1, 1]"),
@@ -217,7 +219,7 @@ REPRODUCERS = {
     "order_ties": [case("top, y = TopK(x, k)", np.round(normal(3, 200)), k=[20])],
     "search_long_rows_in_blocks": [case("y = ArgMax<axis=1>(x)", np.float32(np.arange(70000) % 20000 == 19999)[None])],
     "take_the_top_of_each_part": [
-        case("top, y = TopK(x, k)", np.float32(np.maximum(np.arange(70000) - 69900, 0))[None], k=[9])
+        case("top, y = TopK(x, k)", np.float32(np.maximum(np.arange(70001) - 69900, 0))[None], k=[9])
     ],
     # Quantized ops
     "widen_narrower_operand": [
