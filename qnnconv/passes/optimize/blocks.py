@@ -32,6 +32,7 @@ MIN_PIXELS = 256  # eight tiles; a smaller image leaves little to gain
 MIN_GAIN = 0.15  # of a convolution's own cycles, which are only modelled
 DILATED_SLOWDOWN = 3  # the least that the sweep of cliffs shows for a depthwise convolution
 MAX_BLOCKED_DEPTH = 256  # channels; more never pay, since the filters grow with their square
+MIN_LONG_FILTER, MAX_SIGNAL_DEPTH = 16, 2048
 _PIXEL: Block = (1, 1)
 _BLOCKS = ((1, 2), (1, 4), (1, 8), (2, 2))
 
@@ -98,6 +99,20 @@ def convolve_in_blocks(conv: Tensor) -> Tensor | None:
     if best == _PIXEL or costs[best] + margin >= _blocked_cycles(conv, _PIXEL):
         return None
     return depth_to_space(_in_blocks(conv, best), best)
+
+
+@rules("Conv2d")
+def convolve_signal_in_blocks(conv: Tensor) -> Tensor | None:
+    """As `convolve_in_blocks`, for a long filter over a signal of a channel or two. A block then fills a tile's depth."""
+    x, w, _ = conv.inputs
+    (_, stride), (rows, (before, after)) = conv.params["stride"], conv.params["pad_amount"]
+    count = TILE_DEPTH // (stride * x.shape[3])
+    if not is_plain(conv) or w.encoding or x.shape[1] > 1 or w.shape[0] > 1 or any(rows) or x.shape[2] < MIN_PIXELS:
+        return None
+    if count < 2 or w.shape[1] < max(stride, MIN_LONG_FILTER) or count * conv.shape[3] > MAX_SIGNAL_DEPTH:
+        return None
+    whole = conv.with_inputs(*conv.inputs, pad_amount=(rows, (before, after + -conv.shape[2] % count * stride)))
+    return fn.slice_axis(depth_to_space(_in_blocks(whole, (1, count)), (1, count)), 2, 0, conv.shape[2])
 
 
 @rules("Conv2d")

@@ -73,7 +73,7 @@ def _can_pack(y: Tensor) -> bool:
         return False
     if y.op == "Conv2d":
         is_simple = y.params["group"] == 1 or (is_depthwise(y) and y.shape[3] == y.params["group"])
-        return is_simple and has_weights(y) and y.inputs[1].encoding is None
+        return is_simple and has_weights(y) and y.inputs[1].encoding is None and y.params["dilation"] == (1, 1)
     if y.op == "ReduceMean":
         return y.params["axes"] == (1, 2)
     return y.op in _ELEMENTWISE and all(x.size == 1 if x.is_constant else x.shape[3] == y.shape[3] for x in y.inputs)
@@ -128,9 +128,9 @@ class _Packer:
         slots = _slots(conv) if is_dense else max(before, _slots(conv))
         if not is_dense:
             image, before = self._like(x, x, slots), slots
-        (step, stride), (gap, dilation), (pad, pads) = (conv.params[k] for k in ("stride", "dilation", "pad_amount"))
+        (step, stride), ((above, _), pads) = conv.params["stride"], conv.params["pad_amount"]
         tap, source, target = np.indices((w.shape[0], before, slots))
-        meets = (source == target * step + tap * gap - pad[0]) & (source < x.shape[1]) & (target < conv.shape[1])
+        meets = (source == target * step + tap - above) & (source < x.shape[1]) & (target < conv.shape[1])
         shape = (1, w.shape[1], image.shape[3] if is_dense else slots, _depth(conv, slots))
 
         def filters() -> Array:
@@ -139,7 +139,7 @@ class _Packer:
 
         biases = np.tile(bias.value, conv.shape[1]) @ _places(conv, slots)
         weights = conv.graph.lazy_constant(shape, w.dtype, filters), conv.graph.constant(biases, bias.dtype)
-        geometry = {"stride": (1, stride), "dilation": (1, dilation), "pad_amount": ((0, 0), pads)}
+        geometry = {"stride": (1, stride), "pad_amount": ((0, 0), pads)}
         return _Packed(conv.with_inputs(image, *weights, **geometry, group=1 if is_dense else shape[3] // slots), slots)
 
 

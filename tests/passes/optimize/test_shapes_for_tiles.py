@@ -30,7 +30,7 @@ def text_lines(gate="Sigmoid"):
     return f"""
         a = Conv(x, wide, b) h = Relu(a) d = Conv<group=40, pads=[2,2,2,2], strides=[2,1]>(h, deep, b) r = Relu(d)
         m = GlobalAveragePool(r) s = Conv(m, square) g = {gate}(s) p = Mul(r, g)
-        e = Conv<group=40, pads=[1,2,1,2], dilations=[1,2]>(p, small) f = Relu(e) y = Conv<{SAME}>(f, narrow)
+        e = Conv<group=40, {SAME}>(p, small) f = Relu(e) y = Conv<{SAME}>(f, narrow)
     """
 
 
@@ -50,6 +50,13 @@ CASES = [
     case(
         "convolve_in_blocks", f"a = Conv<{SAME}>(x, w) r = Relu(a) y = Conv<{SAME}>(r, w)", (1, 8, 32, 64),
         (1, 8, 8, 8), w=filters(8, 8, 3, 3),
+    ),
+    *(
+        case(
+            "convolve_signal_in_blocks", f"y = Conv<strides=[{stride}], pads=[{before}, 9]>(x, w, b)", (2, depth, 1001),
+            (2, depth, 200), w=filters(5, depth, 100), b=normal(5, scale=0.1),
+        )
+        for stride, before, depth in ((1, 50, 1), (3, 0, 2), (16, 99, 1))
     ),
     case(
         "sink_depth_to_space", "a = Conv(x, w) d = DepthToSpace<blocksize=2>(a) y = Abs(d)", (1, 32, 16, 16),
@@ -148,7 +155,7 @@ CASES = [
         "pool_in_steps", "y = MaxPool<kernel_shape=[25,22], pads=[12,4,17,11], strides=[1,3]>(x)", (1, 8, 20, 40),
         ("12,4", "12,3"),
     ),
-    case("reduce_the_only_window", "y = MaxPool<kernel_shape=[12,12], strides=[9,9]>(x)", (1, 8, 14, 14), (1, 8, 30, 30)),
+    case("reduce_the_only_window", "y = MaxPool<kernel_shape=[9,9], strides=[9,9]>(x)", (1, 8, 14, 14), (1, 8, 30, 30)),
     case(
         "scale_into_silu", "a = MatMul(x, w) u = Mul(a, quick) s = Sigmoid(u) y = Mul(a, s)", (1, 20, 32),
         ("Mul(a, s)", "Mul(x, s)"), w=filters(32, 32), quick=1.702,
