@@ -52,7 +52,7 @@ def optimize(graph: Graph, plan: Plan, samples: Samples) -> None:
     rewrite(graph, Rules(tidy, vocabulary.rules))
     if is_float:
         early = planes.rules if choices.transpose_early else Rules()
-        rewrite(graph, Rules(movement.merges, attention.finishing, affine.finishing, early))
+        rewrite(graph, Rules(movement.merges, affine.finishing, early))
         rewrite(graph, convolutions.finishing, once=True)
     rewrite(graph, planes.finishing, once=True)
     rewrite(graph, Rules(movement.merges, movement.finishing))

@@ -16,7 +16,6 @@ MAX_BATCH, MIN_BATCHED_QUERIES = 8, 65  # many small windows are faster with the
 MAX_CUT_DEPTH = 16  # ops between a MatMul and the projection that feeds it
 
 rules = Rules()
-finishing = Rules()
 
 
 @rules("MatMul")
@@ -35,16 +34,6 @@ def split_heads(attended: Tensor) -> Tensor | None:
         return None
     heads = [cutter.cut(attended, long[-1], head).reshape((1, batch, queries, depth)) for head in range(count)]
     return fn.concat(heads, 3).reshape((batch, queries, count, depth)).transpose((0, 2, 1, 3)).reshape(attended.shape)
-
-
-@finishing("MatMul")
-def transpose_within_product(y: Tensor) -> Tensor | None:
-    """a @ Transpose(b) -> MatMul(a, b, transpose_in1), which saves a pass over the keys of many heads."""
-    a, b = y.inputs
-    swapped = (*range(b.rank - 2), b.rank - 1, b.rank - 2)
-    if b.op != "Transpose" or b.params["perm"] != swapped or y.params.get("transpose_in1") or not y.is_float:
-        return None
-    return y.with_inputs(a, b.inputs[0], transpose_in1=True) if math.prod(b.shape[:-2]) > 1 else None
 
 
 class HeadCutter:

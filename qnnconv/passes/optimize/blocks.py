@@ -103,7 +103,7 @@ def convolve_in_blocks(conv: Tensor) -> Tensor | None:
 
 @rules("Conv2d")
 def convolve_signal_in_blocks(conv: Tensor) -> Tensor | None:
-    """As `convolve_in_blocks`, for a long filter over a signal of a channel or two. A block then fills a tile's depth."""
+    """As `convolve_in_blocks`, for a long filter over a signal of few channels. A block fills a tile's depth."""
     x, w, _ = conv.inputs
     (_, stride), (rows, (before, after)) = conv.params["stride"], conv.params["pad_amount"]
     count = TILE_DEPTH // (stride * x.shape[3])

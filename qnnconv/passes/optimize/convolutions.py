@@ -18,6 +18,7 @@ MAX_BAND_VALUES = (
 MAX_SEPARATE_TAPS = 9
 MAX_SPLIT_BATCH, MIN_SPLIT_PIXELS = 64, 100  # many small images gain nothing from being split
 HALVED_SIZES = range(2**19, 2**21)  # values; fewer gain nothing, and more spill
+MAX_HALVED_WEIGHTS = 2**18  # larger ones stay whole, so that graphs of other shapes can share them
 TILE_OVERHEAD = 5  # what writing a tile costs, in products of one tile by one block of weights
 
 rules = Rules()
@@ -134,6 +135,8 @@ def activate_by_halves(y: Tensor) -> Tensor | None:
     if not (is_pointwise(conv) and conv.has_one_reader) or y.size not in HALVED_SIZES or y.shape[3] % (4 * TILE_DEPTH):
         return None
     x, w, bias = conv.inputs
+    if w.size > MAX_HALVED_WEIGHTS:
+        return None
     halves = [y.shape[3] // 2] * 2
     parts = zip(fn.split(w, 3, halves), fn.split(bias, 0, halves))
     return fn.concat([y.with_inputs(conv.with_inputs(x, *part)) for part in parts], 3)

@@ -53,8 +53,8 @@ CASES = [
     ),
     *(
         case(
-            "convolve_signal_in_blocks", f"y = Conv<strides=[{stride}], pads=[{before}, 9]>(x, w, b)", (2, depth, 1001),
-            (2, depth, 200), w=filters(5, depth, 100), b=normal(5, scale=0.1),
+            "convolve_signal_in_blocks", f"y = Conv<strides=[{stride}], pads=[{before}, 9]>(x, w, b)",
+            (2, depth, 1001), (2, depth, 200), w=filters(5, depth, 100), b=normal(5, scale=0.1),
         )
         for stride, before, depth in ((1, 50, 1), (3, 0, 2), (16, 99, 1))
     ),
@@ -164,9 +164,6 @@ CASES = [
         "scale_the_smaller_operand",
         "q = Slice(x, zero, one, two) k = Mul(x, half) t = Transpose<perm=[0,1,3,2]>(k) y = MatMul(q, t)",
         (1, 4, 40, 16), ("MatMul(q, t)", "MatMul(x, t)"), zero=[0], one=[1], two=[2], half=0.5,
-    ),
-    case(
-        "transpose_within_product", "t = Transpose<perm=[0,1,3,2]>(x) y = MatMul(x, t)", (2, 4, 5, 16), (1, 1, 5, 16)
     ),
     case(
         "transpose_product_with_weights", "t = Transpose<perm=[0,2,1]>(x) y = MatMul(w, t)", (1, 40, 32),
