@@ -62,6 +62,8 @@ def subsample_before_scaling(conv: Tensor) -> Tensor | None:
     (x, w, bias), (down, across) = conv.inputs, conv.params["stride"]
     if not is_depthwise(conv) or w.shape[:2] != _PIXEL or across == 1 or np.any(conv.params["pad_amount"]):
         return None
+    if x.shape[1] < TILE_HEIGHT:
+        return None
     return conv.with_inputs(
         fn.slice_axis(fn.slice_axis(x, 1, 0, None, down), 2, 0, None, across), w, bias, stride=_PIXEL
     )
