@@ -207,6 +207,8 @@ def main() -> None:
         print(line(rows[-1]), flush=True)
     cycles, seconds, memory = (f"**{statistics.geometric_mean(column):.2f}×**" for column in zip(*map(ratios, rows)))
     print(f"| Geometric mean | {cycles} | | | | {seconds} | {memory} |")
+    gains = [ratios(row)[0] for row in rows]
+    print(f"| Median, worst | **{statistics.median(gains):.2f}×**, **{min(gains):.2f}×** | | | | | |")
     if args.chart:
         draw(rows, args.chart)
 

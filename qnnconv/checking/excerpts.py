@@ -21,13 +21,14 @@ class Excerpt:
     Any other tensor stays inside, since the SDK would stop fusing round it, and so hide its own faults.
     """
 
-    def __init__(self, whole: Graph, ops: Collection[Tensor]) -> None:
+    def __init__(self, whole: Graph, ops: Collection[Tensor], order: Iterable[Tensor] = ()) -> None:
+        """`order` has the ops each after its inputs, and saves a walk over the whole graph."""
         self.graph = Graph(whole.name)
         self.graph.stages_done, self.graph.disabled_rules = whole.stages_done, whole.disabled_rules
         self.clones: dict[Tensor, Tensor] = {}
         self.sources: list[Tensor] = []  # for each input, the tensor of the whole graph that it stands for
         self._names = NamePool(str(x.name) for x in (*whole.inputs, *whole.outputs))
-        for y in (y for y in whole.order() if y in ops):
+        for y in (y for y in order or whole.order() if y in ops):
             inputs = [self._input(x) for x in y.inputs]
             self.graph.rewire(clone := self._clone(y), inputs)
             if y.name is not None or is_decision(y) or any(reader not in ops for reader in y.readers):

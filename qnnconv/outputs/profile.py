@@ -17,6 +17,7 @@ from qnnconv.search.planning import find_plan
 # The floor leaves out elementwise work and partly filled tiles, so sound graphs take up to about ten times as long.
 FAR_ABOVE_FLOOR = 20
 MIN_EXCESS_CYCLES = 10_000_000  # a few milliseconds; fewer are not worth a profile
+MAX_UNASKED_OPS = 4000  # profiling more can take minutes, so it waits for --estimate
 LAYERS_NAMED = 3
 
 
@@ -42,7 +43,8 @@ def explain_cycles(
     floor = max(floor_cycles(final) // find_soc(estimate.soc).most_speedup, 1)
     is_slow = estimate.cycles > max(FAR_ABOVE_FLOOR * floor, floor + MIN_EXCESS_CYCLES)
     profile, detail = None, "`qnnconv profile` names the layers that take them"
-    if wants_estimates(options.estimate, options.verify) and (is_slow or options.reports_html):
+    is_affordable = options.estimate or sum(bool(y.inputs) for y in final.order()) <= MAX_UNASKED_OPS
+    if (is_slow or options.reports_html) and wants_estimates(options.estimate, options.verify) and is_affordable:
         from qnnconv.profiling.attribution import profile_graph
 
         profile = profile_graph(final, estimate, plan.choices.level, toolchain)

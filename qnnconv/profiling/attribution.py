@@ -58,12 +58,14 @@ class _Meter:
 
     def __init__(self, whole: Graph, estimator: Estimator, doubted: int) -> None:
         self._whole, self._estimator, self._doubted = whole, estimator, doubted
+        self._places = {y: at for at, y in enumerate(whole.order())}
         self._known: dict[Hashable, int | None] = {}
 
     def cycles(self, ops: Collection[Tensor]) -> int | None:
         if not ops:
             return 0
-        excerpt = Excerpt(self._whole, set(ops))
+        order = sorted(ops, key=self._places.__getitem__)
+        excerpt = Excerpt(self._whole, set(ops), order)
         inner = [clone for y, clone in excerpt.clones.items() if y.name is None and clone in excerpt.graph.outputs]
         reduced = [y for y in inner if (y.dtype == FLOAT16 or y.encoding) and y.size >= MIN_REDUCED]
         for y in reduced:
@@ -72,7 +74,7 @@ class _Meter:
         cycles = self._estimate(excerpt.graph)
         if cycles is not None and (cycles := cycles - sum(map(self._reducing, reduced))) < self._doubted:
             return cycles
-        written = self._estimate(Excerpt(self._whole, set(ops)).graph)
+        written = self._estimate(Excerpt(self._whole, set(ops), order).graph)
         return min((each for each in (cycles, written) if each is not None), default=None)
 
     def _reducing(self, y: Tensor) -> int:
