@@ -15,6 +15,7 @@ from qnnconv.passes.optimize import (
     planes,
     pools,
     rounding,
+    strides,
     vectors,
     vocabulary,
 )
@@ -40,12 +41,12 @@ def optimize(graph: Graph, plan: Plan, samples: Samples) -> None:
         rewrite(graph, Rules(tidy, convolutions.float_rules, heads.rules if choices.keep_feature_maps else Rules()))
         if choices.pack_images:
             pack_short_images(graph)
-            rewrite(graph, blocks.rules)
+            rewrite(graph, Rules(blocks.rules, strides.dilations))
     rewrite(graph, blocks.stems)
     rewrite(graph, Rules(tidy, blocks.finishing, convolutions.rules))
     fold_tokens(graph, choices, not is_float)
     if is_float:
-        rewrite(graph, Rules(movement.rules, blocks.strides, blocks.finishing))
+        rewrite(graph, Rules(movement.rules, strides.rules, blocks.finishing))
         if choices.fill_tiles:
             rewrite(graph, vectors.rules, once=True)
     vocabulary.split_wide_products(graph, choices)

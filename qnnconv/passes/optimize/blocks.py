@@ -13,12 +13,10 @@ from qnnconv.graph import Kind, Shape, Tensor, Trait
 from qnnconv.graph import functions as fn
 from qnnconv.graph.convolutions import depth_to_space, is_depthwise
 from qnnconv.graph.rewrite import Rules
-from qnnconv.passes.canonicalize.movement import spans
 from qnnconv.passes.optimize.affine import has_weights
 from qnnconv.passes.optimize.convolutions import is_plain, merge_convolutions
 from qnnconv.passes.optimize.tiles import (
     TILE_DEPTH,
-    TILE_HEIGHT,
     VECTOR_CYCLES,
     conv_cycles,
     move_cycles,
@@ -30,59 +28,20 @@ Block = tuple[int, ...]  # its height and width
 
 MIN_PIXELS = 256  # eight tiles; a smaller image leaves little to gain
 MIN_GAIN = 0.15  # of a convolution's own cycles, which are only modelled
-DILATED_SLOWDOWN = 3  # the least that the sweep of cliffs shows for a depthwise convolution
 MAX_BLOCKED_DEPTH = 256  # channels; more never pay, since the filters grow with their square
 MIN_LONG_FILTER, MAX_SIGNAL_DEPTH = 16, 2048
-_PIXEL: Block = (1, 1)
+PIXEL: Block = (1, 1)
 _BLOCKS = ((1, 2), (1, 4), (1, 8), (2, 2))
 
 stems = Rules()
 rules = Rules()  # for graphs that stay float
-strides = Rules()
 finishing = Rules()
 
 
 @stems("Conv2d")
 def space_to_depth_stem(conv: Tensor) -> Tensor | None:
     """Strided Conv(x) of few channels -> unstrided Conv(SpaceToDepth(x))."""
-    return _in_blocks(conv, _PIXEL) if _is_stem(conv) else None
-
-
-@strides("Conv2d")
-def space_to_depth_for_stride(conv: Tensor) -> Tensor | None:
-    """Strided Conv(x) -> unstrided Conv(SpaceToDepth(x)). The HTP strides fast only by two in both directions."""
-    stride, window = conv.params["stride"], conv.inputs[1].shape[:2]
-    overlaps = _can_unstride(conv) and window != stride and conv.shape[1] > 1
-    return _in_blocks(conv, _PIXEL) if overlaps and stride != (2, 2) and (window[0], stride[1]) != (1, 2) else None
-
-
-@strides("Conv2d")
-def subsample_before_scaling(conv: Tensor) -> Tensor | None:
-    """Strided depthwise Conv1x1(x) -> Conv1x1(Slice(x)), whose Slice the next rule speeds up."""
-    (x, w, bias), (down, across) = conv.inputs, conv.params["stride"]
-    if not is_depthwise(conv) or w.shape[:2] != _PIXEL or across == 1 or np.any(conv.params["pad_amount"]):
-        return None
-    if x.shape[1] < TILE_HEIGHT:
-        return None
-    return conv.with_inputs(
-        fn.slice_axis(fn.slice_axis(x, 1, 0, None, down), 2, 0, None, across), w, bias, stride=_PIXEL
-    )
-
-
-@strides("Slice")
-def space_to_depth_for_slice(y: Tensor) -> Tensor | None:
-    """Slice(x) of every nth column -> Slice(SpaceToDepth(x)) of one pixel's channels, which is 20 times as fast."""
-    (x,), ranges = y.inputs, spans(y)
-    if x.rank != 4 or not x.is_float or ranges[2].step < 2 or ranges[1].step < 1 or x.shape[1] < TILE_HEIGHT:
-        return None
-    if x.size < MIN_PIXELS * TILE_DEPTH or 2 * x.shape[3] < TILE_DEPTH or ranges[3] != range(x.shape[3]):
-        return None
-    rows, columns = ranges[1:3]
-    block = (rows.step, columns.step)
-    whole = fn.pad(x, [(0, 0), *((0, -size % side) for size, side in zip(x.shape[1:], block)), (0, 0)])
-    first = (rows.start % rows.step * columns.step + columns.start % columns.step) * x.shape[3]
-    kept = [range(span.start // span.step, span.start // span.step + len(span)) for span in (rows, columns)]
-    return fn.sliced(_space_to_depth(whole, block), [ranges[0], *kept, range(first, first + x.shape[3])])
+    return in_blocks(conv, PIXEL) if _is_stem(conv) else None
 
 
 @rules("Conv2d")
@@ -90,17 +49,17 @@ def convolve_in_blocks(conv: Tensor) -> Tensor | None:
     """Conv(x, w) -> DepthToSpace(Conv(SpaceToDepth(x), w for a whole block of results))."""
     x = conv.inputs[0]
     is_thin = 2 * min(x.shape[3], conv.shape[3]) <= TILE_DEPTH or x.op == "DepthToSpace"
-    if not (is_thin and has_weights(conv) and conv.params["dilation"] == _PIXEL) or conv.inputs[1].encoding:
+    if not (is_thin and has_weights(conv) and conv.params["dilation"] == PIXEL) or conv.inputs[1].encoding:
         return None
     if math.prod(conv.shape[:3]) < MIN_PIXELS or conv.shape[1] == 1:  # signals are folded instead
         return None
     blocks = [*([x.params["block_size"]] if x.op == "DepthToSpace" else []), *_BLOCKS]
     costs = {block: _blocked_cycles(conv, block) for block in blocks if _fits(conv, block)}
-    best = min(costs, key=costs.__getitem__, default=_PIXEL)
+    best = min(costs, key=costs.__getitem__, default=PIXEL)
     margin = MIN_GAIN * conv_cycles(conv.shape, conv.inputs[1].shape, is_depthwise(conv))
-    if best == _PIXEL or costs[best] + margin >= _blocked_cycles(conv, _PIXEL):
+    if best == PIXEL or costs[best] + margin >= _blocked_cycles(conv, PIXEL):
         return None
-    return depth_to_space(_in_blocks(conv, best), best)
+    return depth_to_space(in_blocks(conv, best), best)
 
 
 @rules("Conv2d")
@@ -114,27 +73,7 @@ def convolve_signal_in_blocks(conv: Tensor) -> Tensor | None:
     if count < 2 or w.shape[1] < max(stride, MIN_LONG_FILTER) or count * conv.shape[3] > MAX_SIGNAL_DEPTH:
         return None
     whole = conv.with_inputs(*conv.inputs, pad_amount=(rows, (before, after + -conv.shape[2] % count * stride)))
-    return fn.slice_axis(depth_to_space(_in_blocks(whole, (1, count)), (1, count)), 2, 0, conv.shape[2])
-
-
-@rules("Conv2d")
-def dilate_by_space_to_depth(conv: Tensor) -> Tensor | None:
-    """Dilated depthwise Conv(x) -> DepthToSpace(Conv(SpaceToDepth(x))), whose taps are then neighbours."""
-    x, w, bias = conv.inputs
-    block, pads = conv.params["dilation"], conv.params["pad_amount"]
-    if block == _PIXEL or not (is_depthwise(conv) and has_weights(conv)) or conv.params["stride"] != _PIXEL:
-        return None
-    if conv.shape != x.shape or x.shape[1] == 1 or any(pad % side for sides, side in zip(pads, block) for pad in sides):
-        return None
-    shape = _blocked(x.shape, block)
-    plain = conv_cycles(x.shape, w.shape, True)
-    if conv_cycles(shape, w.shape, True) + 2 * move_cycles(x.shape, shape) > DILATED_SLOWDOWN * plain:
-        return None
-    fills = [(0, -size % side) for size, side in zip(x.shape[1:], block)]
-    pixels, copies = _space_to_depth(fn.pad(x, [(0, 0), *fills, (0, 0)]), block), math.prod(block)
-    margins = [(before // side, after // side) for (before, after), side in zip(pads, block)]
-    y = fn.conv(pixels, fn.tile(w, (1, 1, 1, copies)), fn.tile(bias, [copies]), pads=margins, group=shape[3])
-    return fn.sliced(depth_to_space(y, block), list(map(range, conv.shape)))
+    return fn.slice_axis(depth_to_space(in_blocks(whole, (1, count)), (1, count)), 2, 0, conv.shape[2])
 
 
 @rules("TransposeConv2d")
@@ -218,11 +157,11 @@ def _is_thin(y: Tensor) -> bool:
 
 
 def _is_stem(conv: Tensor) -> bool:
-    return _can_unstride(conv) and 2 * conv.inputs[0].shape[3] <= TILE_DEPTH
+    return can_unstride(conv) and 2 * conv.inputs[0].shape[3] <= TILE_DEPTH
 
 
-def _can_unstride(conv: Tensor) -> bool:
-    if not is_plain(conv) or conv.params["stride"] == _PIXEL or math.prod(conv.inputs[0].shape[:3]) < MIN_PIXELS:
+def can_unstride(conv: Tensor) -> bool:
+    if not is_plain(conv) or conv.params["stride"] == PIXEL or math.prod(conv.inputs[0].shape[:3]) < MIN_PIXELS:
         return False
     return all(taps >= step for taps, step in zip(conv.inputs[1].shape, conv.params["stride"]))
 
@@ -231,13 +170,13 @@ def _times(a: Block, b: Block) -> Block:
     return (a[0] * b[0], a[1] * b[1])
 
 
-def _blocked(shape: Shape, block: Block) -> Shape:
+def blocked(shape: Shape, block: Block) -> Shape:
     return (shape[0], -(-shape[1] // block[0]), -(-shape[2] // block[1]), shape[3] * math.prod(block))
 
 
 def _fits(conv: Tensor, block: Block) -> bool:
     x, w, _ = conv.inputs
-    depths = _blocked(x.shape, _times(block, conv.params["stride"]))[3], _blocked(conv.shape, block)[3]
+    depths = blocked(x.shape, _times(block, conv.params["stride"]))[3], blocked(conv.shape, block)[3]
     is_whole = all(size % step == 0 for size, step in zip(conv.shape[1:], block))
     reads_all = all(taps >= step for taps, step in zip(w.shape, conv.params["stride"]))
     return is_whole and reads_all and max(depths) <= MAX_BLOCKED_DEPTH
@@ -264,7 +203,7 @@ def _axes(conv: Tensor, block: Block) -> list[_Axis]:
     return axes
 
 
-def _in_blocks(conv: Tensor, block: Block) -> Tensor:
+def in_blocks(conv: Tensor, block: Block) -> Tensor:
     """SpaceToDepth(conv) as an unstrided convolution."""
     x, _, bias = conv.inputs
     w, stride, axes = _dense_filters(conv), conv.params["stride"], _axes(conv, block)
@@ -276,7 +215,7 @@ def _in_blocks(conv: Tensor, block: Block) -> Tensor:
         phases.append(fn.pad(w, [*margins, (0, 0), (0, 0)]))
     (rows, columns), outputs = (axis.taps for axis in axes), len(phases) * w.shape[3]
     filters = fn.concat(phases, 3).reshape((rows, step[0], columns, -1, outputs)).transpose((0, 2, 1, 3, 4))
-    pixels = _space_to_depth(fn.pad(x, [(0, 0), *((0, axis.fill) for axis in axes), (0, 0)]), step)
+    pixels = space_to_depth(fn.pad(x, [(0, 0), *((0, axis.fill) for axis in axes), (0, 0)]), step)
     biases = fn.tile(bias, [len(phases)])
     return fn.conv(pixels, filters.reshape((rows, columns, -1, outputs)), biases, pads=[axis.pads for axis in axes])
 
@@ -289,29 +228,29 @@ def _dense_filters(conv: Tensor) -> Tensor:
     return fn.tile(w, (1, 1, groups, 1)) * same_group
 
 
-def _space_to_depth(x: Tensor, block: Block) -> Tensor:
+def space_to_depth(x: Tensor, block: Block) -> Tensor:
     if x.op == "DepthToSpace":
         height, width = x.params["block_size"]
         if (height, width) == block:
             return x.inputs[0]
         if height == 1 and block[1] % width == 0:
-            return _space_to_depth(x.inputs[0], (block[0], block[1] // width))
-    return x if block == _PIXEL else x.apply("SpaceToDepth", block_size=block)
+            return space_to_depth(x.inputs[0], (block[0], block[1] // width))
+    return x if block == PIXEL else x.apply("SpaceToDepth", block_size=block)
 
 
 def _blocked_cycles(conv: Tensor, block: Block) -> int:
     """Of the convolution, the elementwise ops after it, and the changes of layout before and after those."""
     x, w, _ = conv.inputs
-    result = _blocked(conv.shape, block)
-    if block == _PIXEL and not _is_stem(conv):
+    result = blocked(conv.shape, block)
+    if block == PIXEL and not _is_stem(conv):
         read, own = x.shape, conv_cycles(result, w.shape, is_depthwise(conv) and x.shape[3] > 1)
     else:
-        read = _blocked(x.shape, _times(block, conv.params["stride"]))
+        read = blocked(x.shape, _times(block, conv.params["stride"]))
         own = conv_cycles(result, (*(axis.taps for axis in _axes(conv, block)), read[3], result[3]))
     stored = x.inputs[0].shape if x.op == "DepthToSpace" and x.has_one_reader else x.shape
     entering = 0 if stored == read else move_cycles(stored, x.shape) + move_cycles(x.shape, read)
     followers, readers = _followers(conv)
-    wanted = {_blocked(conv.shape, y.params["stride"]) if _is_stem(y) else conv.shape for y in readers}
+    wanted = {blocked(conv.shape, y.params["stride"]) if _is_stem(y) else conv.shape for y in readers}
     leaving = sum(move_cycles(result, conv.shape) + move_cycles(conv.shape, each) for each in wanted - {result})
     # A thin convolution, or a second DepthToSpace, may well go on in the same blocks.
     goes_on = all(y.op == "DepthToSpace" or (y.op == "Conv2d" and y.shape[3] < TILE_DEPTH) for y in readers)
@@ -331,7 +270,7 @@ def _followers(conv: Tensor) -> tuple[list[Tensor], list[Tensor]]:
 
 
 def _is_per_channel(x: Tensor) -> bool:
-    return x.shape[1:3] == _PIXEL and x.is_constant
+    return x.shape[1:3] == PIXEL and x.is_constant
 
 
 def _is_free_in_blocks(x: Tensor, shape: Shape, block: Block) -> bool:
@@ -339,7 +278,7 @@ def _is_free_in_blocks(x: Tensor, shape: Shape, block: Block) -> bool:
         return _is_per_channel(x)
     is_enlarged = x.op == "Upsample" and x.shape[1:3] == _times(x.inputs[0].shape[1:3], block)
     is_spread = x.op == "DepthToSpace" and x.params["block_size"] == block
-    return is_spread or (is_enlarged and _blocked(shape, block)[3] <= MAX_BLOCKED_DEPTH)
+    return is_spread or (is_enlarged and blocked(shape, block)[3] <= MAX_BLOCKED_DEPTH)
 
 
 def _operand_in_blocks(x: Tensor, block: Block) -> Tensor:
