@@ -1,5 +1,6 @@
 """What a graph is checked against: its inputs, and the outputs of the user's own model."""
 
+import atexit
 import contextlib
 import dataclasses
 import functools
@@ -12,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qnnconv import pipeline
+from qnnconv.checking import REFERENCE_THREAD
 from qnnconv.checking.excerpts import emulator_seconds, ops_of
 from qnnconv.errors import QnnconvError
 from qnnconv.frontend.reader import Model
@@ -95,7 +97,7 @@ class Subject:
         return None
 
     def start_cases(self, samples: Sequence[Sample]) -> "Future[list[Case]]":
-        """On a thread that Ctrl-C does not wait for, so that the reference runs beside the compiler."""
+        """On a thread that the command line does not wait for, so that the reference runs beside the compiler."""
         future: Future[list[Case]] = Future()
 
         def run() -> None:
@@ -103,8 +105,11 @@ class Subject:
                 future.set_result(self.cases(samples))
             except BaseException as error:
                 future.set_exception(error)
+            atexit.unregister(thread.join)
 
-        threading.Thread(target=run, daemon=True).start()
+        thread = threading.Thread(target=run, name=REFERENCE_THREAD, daemon=True)
+        atexit.register(thread.join)  # Python aborts if it shuts down round a thread that is in ONNX Runtime
+        thread.start()
         return future
 
 

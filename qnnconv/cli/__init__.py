@@ -1,16 +1,19 @@
 """The command line: each command parses, calls and prints."""
 
 import atexit
+import contextlib
 import gc
 import importlib
 import os
 import signal
 import sys
+import threading
 from typing import Any
 
 import click
 
 from qnnconv import __version__
+from qnnconv.checking import REFERENCE_THREAD
 from qnnconv.errors import QnnconvError, UsageError
 from qnnconv.files.text import printable
 
@@ -59,4 +62,11 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # idle BLAS threads would spin beside the compiler
     gc.set_threshold(100_000)  # imports and graphs make many objects and little garbage
     atexit.register(gc.freeze)  # nor need they be searched on the way out
-    commands(prog_name="qnnconv")
+    try:
+        commands(prog_name="qnnconv")
+    except SystemExit as end:
+        if any(thread.name == REFERENCE_THREAD for thread in threading.enumerate()):  # nobody wants its result now
+            with contextlib.suppress(OSError):
+                sys.stdout.flush()
+            os._exit(int(end.code or 0))
+        raise

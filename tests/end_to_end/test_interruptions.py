@@ -9,8 +9,10 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import onnx
 import psutil
 import pytest
+from support import make_model
 
 import qnnconv
 from qnnconv.graph import Graph
@@ -134,3 +136,33 @@ def test_a_child_ignores_ctrl_c_from_its_first_moment():
         child.send_signal(signal.SIGINT)
         child.communicate(b"\n")
     assert child.returncode == 0
+
+
+# The reference is inside ONNX Runtime, over and over, while the conversion is refused and the process ends.
+BUSY_REFERENCE = """
+import sys, time
+from qnnconv.checking import subject
+cases = subject.Subject.cases
+def busy(self, samples):
+    end = time.monotonic() + {seconds}
+    while time.monotonic() < end:
+        found = cases(self, samples)
+    print("finished")
+    return found
+subject.Subject.cases = busy
+"""
+ENDINGS = {
+    "command": (600, "from qnnconv.__main__ import main; main()"),
+    "api": (2, "import qnnconv; qnnconv.convert(sys.argv[1], sys.argv[3])"),
+}
+
+
+@pytest.mark.parametrize("caller", ENDINGS)
+def test_a_refusal_ends_cleanly_while_the_reference_still_runs(tmp_path, caller):
+    onnx.save(make_model("y = Mul(x, huge)", {"x": [1, 2]}, huge=2**40), model := tmp_path / "m.onnx")
+    seconds, ending = ENDINGS[caller]
+    code = BUSY_REFERENCE.format(seconds=seconds) + ending
+    done = subprocess.run([sys.executable, "-c", code, model, "-o", tmp_path / "m.bin"], capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "int32" in done.stderr
+    assert ("finished" in done.stdout) == (caller == "api")
