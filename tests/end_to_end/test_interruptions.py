@@ -164,5 +164,5 @@ def test_a_refusal_ends_cleanly_while_the_reference_still_runs(tmp_path, caller)
     code = BUSY_REFERENCE.format(seconds=seconds) + ending
     done = subprocess.run([sys.executable, "-c", code, model, "-o", tmp_path / "m.bin"], capture_output=True, text=True)
     assert done.returncode == 1
-    assert "int32" in done.stderr
+    assert "32 bits" in done.stderr
     assert ("finished" in done.stdout) == (caller == "api")
