@@ -15,6 +15,7 @@ PERCENTILE = 99.99
 # 16-bit ranges are this much wider, for values that calibration did not see. 65535 / (5 / 3) is a whole number,
 # so a mask of zeros and ones is still held exactly.
 HEADROOM = 5 / 3
+FEW_VALUES = 256  # of a weighted sum, such as a regression's result. So few may have one sign by chance
 UNSEEN_BY_SOFTMAX = 14.0  # a score this far below the best of its row weighs under a millionth
 
 Range = tuple[float, float]
@@ -29,6 +30,7 @@ class Statistics:
         self.samples = 0
         self.channel_sums: Array | float = 0.0  # of each sample's means, for a convolution's input
         self.channel_peaks: Array | float = 0.0
+        self._is_sum = False
         self._reach = 0.0
         self._counts = np.zeros(BINS, np.int64)  # a histogram from -reach to reach
 
@@ -39,6 +41,7 @@ class Statistics:
             low, high = float(value.min()), float(value.max())
         self.low, self.high = min(self.low, low), max(self.high, high)
         self.samples += 1
+        self._is_sum = _is_sum(tensor)
         self._count(value.ravel()[:: (value.size // MAX_COUNTED) | 1])  # an even step would miss whole channels
         readers = {reader.op for reader in tensor.readers}
         if "Softmax" in readers:
@@ -49,6 +52,8 @@ class Statistics:
             self.channel_peaks = np.maximum(self.channel_peaks, np.abs(rows).max(0))
 
     def range(self, bits: int, method: str) -> Range:
+        if bits > 8 and self._is_sum and self._counts.sum() < FEW_VALUES:
+            return -(peak := max(-self.low, self.high) * HEADROOM), peak
         if method == "minmax" or bits > 8 or not self._reach:
             room = HEADROOM if bits > 8 else 1
             return self.low * room, self.high * room
@@ -75,6 +80,13 @@ class Statistics:
             self._counts = np.pad(self._counts.reshape(-1, 2).sum(1), BINS // 4)
         places = (values * np.float64(BINS / 2 / self._reach) + BINS / 2).astype(np.intp).clip(0, BINS - 1)
         self._counts += np.bincount(places, minlength=BINS)
+
+
+def _is_sum(x: Tensor) -> bool:
+    """Whether it is a product's result, perhaps with something added."""
+    x = x.before(Trait.RESHUFFLE)
+    terms = x.inputs if x.is_a("Add", "Sub") else (x,)
+    return any(term.before(Trait.RESHUFFLE).is_a(Trait.PRODUCT) for term in terms)
 
 
 Seen = dict[Tensor, Statistics]

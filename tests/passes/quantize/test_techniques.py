@@ -75,3 +75,10 @@ def test_arithmetic_on_positions_stays_exact():
     for name in ("whole", "row"):
         np.testing.assert_array_equal(got[name], want[name])
     assert simulated_snr(model, data[0], precision="w8a8", calibration=data) > 30
+
+
+def test_a_result_whose_few_calibration_values_had_one_sign_can_take_the_other():
+    w, data = normal(32, 1), samples(1, 32)
+    below = [{"x": sample["x"] * -np.sign(sample["x"] @ w)} for sample in data]
+    model, above = make_model("y = MatMul(x, w)", data[0], w=w), {"x": -below[0]["x"]}
+    assert simulated_snr(model, above, precision="w8a16", calibration=below) > 20
