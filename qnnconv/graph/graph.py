@@ -137,7 +137,8 @@ class Graph:
     def replace(self, old: Tensor, new: Tensor, readers: Iterable[Tensor] | None = None) -> None:
         """Make `old`'s readers, or only the given ones, read `new`, which holds the same values."""
         assert old.shape == new.shape, f"{new} cannot stand for {old}"
-        new = self.current(new)
+        if (new := self.current(new)) is old:
+            return
         for reader in list(old.readers if readers is None else readers):
             reader.inputs = tuple(new if x is old else x for x in reader.inputs)
             new.readers[reader] = None

@@ -82,3 +82,9 @@ def test_a_result_whose_few_calibration_values_had_one_sign_can_take_the_other()
     below = [{"x": sample["x"] * -np.sign(sample["x"] @ w)} for sample in data]
     model, above = make_model("y = MatMul(x, w)", data[0], w=w), {"x": -below[0]["x"]}
     assert simulated_snr(model, above, precision="w8a16", calibration=below) > 20
+
+
+def test_a_layer_of_one_channel_has_nothing_to_balance():
+    data = samples(1, 4, 8, 8)
+    model = make_model("a = Conv(x, w) r = Relu(a) y = Conv(r, v)", data[0], w=normal(1, 4, 1, 1), v=normal(1, 1, 3, 3))
+    assert simulated_snr(model, data[0], precision="w8a16", calibration=data) > 30
