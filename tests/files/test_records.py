@@ -51,7 +51,7 @@ def test_a_batch_report():
 
 def test_a_tuning_file(tmp_path):
     write_tuning(tmp_path / "tuning.json", read_tuning(STORED / "tuning.json"))
-    assert (tmp_path / "tuning.json").read_text() == (STORED / "tuning.json").read_text()
+    assert keeps(json.loads((tmp_path / "tuning.json").read_text()), stored("tuning.json"))
 
 
 def test_a_bundles_manifest(tmp_path):

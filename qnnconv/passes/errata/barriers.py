@@ -4,7 +4,7 @@ import numpy as np
 
 from qnnconv.graph import Kind, Tensor
 from qnnconv.graph import functions as fn
-from qnnconv.graph.errata import SEEN_ONCE, Errata, barrier
+from qnnconv.graph.errata import SEEN_ONCE, Errata, Seen, barrier
 
 FOLDED_ROWS = 8  # the compiler folds an image of one row into this many
 
@@ -61,6 +61,17 @@ def separate_pad(y: Tensor) -> Tensor | None:
     unlike = y.op == "PoolMax2d" or any(each.params.get("pad_constant_value") for each in (x, y))
     wrong = y.is_a(Kind.REDUCTION) or (unlike and any(map(any, y.params["pad_amount"])))
     return y.with_inputs(barrier(x), *weights) if wrong else None
+
+
+@erratum(Kind.ELEMENTWISE, seen=Seen(("2.53",)))
+def separate_two_pads(y: Tensor) -> Tensor | None:
+    """f(Pad(a), Pad(b)) -> f(barrier(Pad(a)), barrier(Pad(b))). Two images that are padded to start at the same place
+    within a tile are combined wrongly."""
+    padded = [x for x in y.inputs if x.op == "Pad" and x.is_float and any(a for a, _ in x.params["pad_amount"])]
+    is_barrier = y.op == "Max" and y.inputs[0] is y.inputs[1]
+    if len(padded) < 2 or is_barrier:
+        return None
+    return y.with_inputs(*(barrier(x) if x in padded else x for x in y.inputs))
 
 
 @erratum("Reshape")

@@ -67,6 +67,15 @@ REPRODUCERS = {
         case(CROPPED + "y = AveragePool<kernel_shape=[2, 2], strides=[2, 2]>(crop)", IMAGE, **CROP),
     ],
     "separate_slice_from_pad": [case("y = Pad(x, shift)", normal(33, 5), shift=[-15, 0, 2, 0])],
+    "separate_two_pads": [
+        case(
+            "a = Conv(x, w) b = Conv(x, v) p = Pad(a, above) q = Pad(b, above) s = Add(p, q) y = Conv(s, w)",
+            normal(1, 32, 13, 17),
+            w=normal(32, 32, 1, 1, scale=0.2),
+            v=normal(32, 32, 1, 1, scale=0.2, seed=1),
+            above=[0, 0, 4, 0, 0, 0, 0, 0],
+        )
+    ],
     "separate_pad": [
         case(
             "c = Conv(x, mix) p = Pad(c, pads) y = GlobalAveragePool(p)",

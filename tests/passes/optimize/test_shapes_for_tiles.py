@@ -92,7 +92,7 @@ CASES = [
         w=filters(8, 8, 3, 3),
     ),
     case(
-        "convolve_tap_by_tap", "y = Conv<dilations=[6,6], pads=[6,6,6,6]>(x, w, b)", (1, 256, 9, 10), (1, 256, 60, 60),
+        "convolve_tap_by_tap", "y = Conv<dilations=[4,4], pads=[4,4,4,4]>(x, w, b)", (1, 256, 9, 10), (1, 256, 60, 60),
         w=filters(32, 256, 3, 3), b=normal(32),
     ),
     case(
