@@ -58,7 +58,7 @@ def plausible_sizes(graph: Graph, example: Sample, spans: Mapping[str, Span], fi
                 continue
             outputs = _values(graph, feeds, graph.outputs)
             is_judged = is_costly and bool(front)
-            if not is_judged and _saturated_softmaxes(graph, feeds) - _saturated_softmaxes(graph, example):
+            if not is_judged and _saturated_logits(graph, feeds) - _saturated_logits(graph, example):
                 continue
             if all(map(_fits, outputs)) and (is_judged or _is_steady(graph, feeds, list(own), graph.outputs, outputs)):
                 found.insert(0, Sized(feeds, {**spans, **own}))
@@ -79,9 +79,9 @@ def _inputs_of_first_layers(graph: Graph) -> list[Tensor]:
     return list(found)
 
 
-def _saturated_softmaxes(graph: Graph, feeds: Sample) -> set[Tensor]:
-    """With logits beyond fp16, a Softmax only picks the greatest, and a model that wanted that would use ArgMax."""
-    logits = [y.inputs[0] for y in graph.order() if y.op == "Softmax"]
+def _saturated_logits(graph: Graph, feeds: Sample) -> set[Tensor]:
+    """With logits beyond fp16, a Softmax or a gate only picks, and a model that wanted that would compare."""
+    logits = [y.inputs[0] for y in graph.order() if y.is_a("Softmax", "Sigmoid", "Tanh")]
     return {x for x, value in zip(logits, _values(graph, feeds, logits)) if _peak(value) > FP16_MAX}
 
 

@@ -3,6 +3,8 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 from support import assert_close, check_on_htp, htp_values, make_model, normal, op_counts, rewritten
 
+import qnnconv
+
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 X = normal(5, 4, 3)
 LENGTHS = np.int32([5, 2, 0, 3])
@@ -61,3 +63,18 @@ def test_inputs_of_all_steps_share_one_product_for_each_gate():
 def test_reverse_sequence():
     nodes = "y = ReverseSequence(x, lengths)  z = ReverseSequence<batch_axis=0, time_axis=1>(x, fixed)"
     check_on_htp(nodes, {"x": X, "lengths": np.int64([5, 2, 1, 3])}, "y z", fixed=[4, 1, 2, 3, 4])
+
+
+def test_weights_given_at_run_time_are_not_tried_at_sizes_that_saturate_every_gate(tmp_path):
+    shapes = {
+        "x": (1, 2, 4),
+        "w": (1, 12, 4),
+        "r": (1, 12, 3),
+        "b": (1, 24),
+        "h": (1, 2, 3),
+        "c": (1, 2, 3),
+        "p": (1, 9),
+    }
+    inputs = {name: normal(*shape) for name, shape in shapes.items()}
+    model = make_model("all, y = LSTM<hidden_size=3>(x, w, r, b, , h, c, p)", inputs)
+    assert qnnconv.convert(model, tmp_path / "m.bin").input_ranges["w"].checked[1] < 4096
