@@ -30,7 +30,8 @@ def make_weights_unsigned(graph: "pb.GraphProto") -> None:
     for node in (node for node in graph.node if node.op_type in _PLACES):
         (data, weights, zero), inputs = _PLACES[node.op_type], [*node.input, *[""] * 5]
         is_unsigned = data is None or types.get(inputs[data]) == pb.TensorProto.UINT8
-        if is_unsigned and types.get(inputs[weights]) == pb.TensorProto.INT8 and inputs[zero] in ("", *types):
+        has_known_zero = not inputs[zero] or inputs[zero] in types
+        if is_unsigned and types.get(inputs[weights]) == pb.TensorProto.INT8 and has_known_zero:
             node.input.extend([""] * (zero + 1 - len(node.input)))
             for at in (weights, zero):
                 shifted = emit("Add", emit("Cast", inputs[at], to=pb.TensorProto.INT32), half) if inputs[at] else half

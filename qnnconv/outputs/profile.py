@@ -1,6 +1,7 @@
 """Where a binary's estimated cycles go: on request, in an HTML report, and when there are far too many."""
 
 from qnnconv import pipeline
+from qnnconv.checking.excerpts import ops_of
 from qnnconv.errors import SdkError
 from qnnconv.frontend.inference import diagnosed
 from qnnconv.frontend.reader import Model
@@ -43,7 +44,7 @@ def explain_cycles(
     floor = max(floor_cycles(final) // find_soc(estimate.soc).most_speedup, 1)
     is_slow = estimate.cycles > max(FAR_ABOVE_FLOOR * floor, floor + MIN_EXCESS_CYCLES)
     profile, detail = None, "`qnnconv profile` names the layers that take them"
-    is_affordable = options.estimate or sum(bool(y.inputs) for y in final.order()) <= MAX_UNASKED_OPS
+    is_affordable = options.estimate or len(ops_of(final)) <= MAX_UNASKED_OPS
     if (is_slow or options.reports_html) and wants_estimates(options.estimate, options.verify) and is_affordable:
         from qnnconv.profiling.attribution import profile_graph
 

@@ -4,6 +4,7 @@ import graphlib
 from collections import defaultdict
 from collections.abc import Hashable
 
+from qnnconv.checking.excerpts import ops_of
 from qnnconv.graph import Graph, Kind, Tensor, Trait
 from qnnconv.graph.attention import attention_at
 from qnnconv.graph.cost import macs
@@ -13,7 +14,7 @@ Layer = tuple[Tensor, ...]
 
 def layers_of(graph: Graph) -> list[Layer]:
     """Each comes after those that it reads. Nodes whose ops read each other both ways share a layer."""
-    ops = [y for y in graph.order() if y.inputs]
+    ops = ops_of(graph)
     parents: dict[Hashable, Hashable] = {}
 
     def root(y: Tensor) -> Hashable:

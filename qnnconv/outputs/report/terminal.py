@@ -43,11 +43,12 @@ def contents(info: "BinaryInfo") -> Iterator[str]:
 
 
 def profile_lines(profile: Profile, count: int) -> Iterator[str]:
-    table = [PROFILE_HEADINGS, *(profile_cells(layer, profile) for layer in profile.costliest()[:count])]
+    layers = profile.costliest()
+    table = [PROFILE_HEADINGS, *(profile_cells(layer, profile) for layer in layers[:count])]
     widths = [max(map(len, column)) for column in zip(*table)]
     for *cells, nodes in table:
         yield "  ".join([*(f"{cell:{side}{width}}" for cell, side, width in zip(cells, ">>><<", widths)), nodes])
-    if rest := profile.costliest()[count:]:
+    if rest := layers[count:]:
         yield f"and {len(rest)} more layers, with {sum(layer.cycles or 0 for layer in rest):,} cycles"
     yield ""
     yield from profile_remarks(profile)
